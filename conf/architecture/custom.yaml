@@ -1,0 +1,2 @@
+# Your own factory(outputs, **options), as module:name.
+name: ???

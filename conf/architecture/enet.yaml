@@ -1,0 +1,2 @@
+name: enet
+dropout: 0.1

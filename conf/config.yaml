@@ -1,0 +1,90 @@
+# `experiment` and `budget` are not listed here, so that +experiment=... and +budget=... work.
+defaults:
+  - _self_
+  - architecture: mlp
+  - trunk: none
+  - recipe: mlp
+  - method: [mcp, ova, ovnni, deep_ensemble, sine_ensemble]
+  - study: []
+  - trainer: default
+  - logger: none
+  - dataset: digits # Last, so that it can choose the groups above.
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+name: default
+seed: 0
+keep: 0.95 # The share of known inputs that a saved model's threshold keeps.
+bootstrap: 200 # Resamples behind each interval.
+temperature_scaling: [] # Methods that also get a row and a model named <method>_scaled.
+paper: null # The published figures that the report shows beside ours.
+parallel: members # members, ddp or slurm
+
+paths:
+  data: ${oc.env:OVNNI_DATA,data}
+  store: ${oc.env:OVNNI_STORE,store}
+
+dataset:
+  held_out: [] # Classes, by name, that become the outlier set `held_out`.
+  unlabelled: ignore # `negative` trains one-vs-all members on held-out pixels: an ablation.
+  size: null # The networks' input [height, width].
+  pixels: signed # unit, signed or imagenet. Pretrained timm weights bring their own.
+  limit: null # Images to use of each split.
+  development: false # Score on validation images, for tuning.
+  split_seed: 0
+
+# Deviations of the initial weights of sine and large-init members. null is sqrt(2 / fan-in).
+init:
+  sigma: 0.5 # The large-init layer, which is the first fully connected one.
+  last_hidden: 0.001
+  convolutions: null
+  output: null
+  bias: 0
+  spread: 0 # Each member scales sigma by its own factor, of up to 10^spread either way.
+
+recipe:
+  epochs: 10
+  batch_size: 128
+  optimizer: adam # adam, adamw or sgd
+  learning_rate: 1.0e-3
+  schedule: one_cycle # constant, cosine, one_cycle or polynomial
+  weight_decay: 0
+  decay_to_init: 0
+  class_weights: false
+  adversarial: 0
+  precision: float32 # float32, bf16, float64, or auto: bf16 on a GPU that has it.
+  tf32: false
+  augmentation: {flip: false, shift: 0, scale: null, crop: null, jitter: 0}
+
+# For parallel=slurm. Any other argument of submitit's SlurmExecutor can be added with +.
+slurm:
+  partition: null
+  account: null
+  gpus_per_node: 1
+  cpus_per_task: 8
+  mem: null
+  time: 1440 # Minutes. A job that runs out is requeued, and resumes.
+  array_parallelism: 256
+  max_requeues: 20
+
+hydra:
+  run:
+    dir: outputs/${name}/${oc.env:OVNNI_STAMP,run}
+  sweep:
+    dir: outputs/${name}/${oc.env:OVNNI_STAMP,sweep}
+  output_subdir: null
+  callbacks:
+    report:
+      _target_: ovnni.cli.sweep_report.SweepReport
+  help:
+    template: |
+      ovnni train [-m] [+experiment=NAME] [+budget=smoke|laptop] [GROUP=CHOICE] [SETTING=VALUE]...
+
+      -m sweeps over values with commas, and --cfg job prints the config without running it.
+
+      Groups and their choices:
+
+      $APP_CONFIG_GROUPS
+      Settings:
+
+      $CONFIG

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /dataset: bdd
+
+name: bdd_ovnni
+paper: ovnni_bdd

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /dataset: camvid
+
+name: camvid_ovnni
+paper: ovnni_camvid

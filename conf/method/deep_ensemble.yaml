@@ -1,0 +1,2 @@
+deep_ensemble:
+  size: null # N + 1

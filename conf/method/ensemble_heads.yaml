@@ -1,0 +1,2 @@
+ensemble_heads:
+  size: null # N + 1

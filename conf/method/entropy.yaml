@@ -1,0 +1,2 @@
+entropy:
+  size: null # N + 1

@@ -1,0 +1,3 @@
+knn:
+  samples: 20000
+  k: 5

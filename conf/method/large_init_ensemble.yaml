@@ -1,0 +1,2 @@
+large_init_ensemble:
+  size: null # N + 1

@@ -1,0 +1,2 @@
+mahalanobis:
+  samples: 20000

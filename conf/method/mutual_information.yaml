@@ -1,0 +1,2 @@
+mutual_information:
+  size: null # N + 1

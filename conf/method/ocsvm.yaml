@@ -1,0 +1,3 @@
+ocsvm:
+  nu: 0.1
+  samples: 5000

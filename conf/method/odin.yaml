@@ -1,0 +1,3 @@
+odin:
+  temperature: 1000
+  epsilon: 0.0014

@@ -1,0 +1,1 @@
+ovnni_heads: {}

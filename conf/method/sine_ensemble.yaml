@@ -1,0 +1,3 @@
+sine_ensemble:
+  size: null # N + 1
+  activation: sine

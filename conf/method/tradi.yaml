@@ -1,0 +1,2 @@
+tradi:
+  samples: null # N + 1

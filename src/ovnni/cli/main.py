@@ -1,0 +1,62 @@
+"""`ovnni`. Each command imports what it needs when it runs."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from ovnni.cli.failures import short_messages
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser("ovnni", description="Models that know when they don't know.")
+    top.add_argument("--version", action="version", version=version("ovnni"))
+    commands = top.add_subparsers(dest="command", required=True)
+    commands.add_parser("train", help="train and compare methods; `ovnni train --help` has more")
+
+    predict = commands.add_parser("predict", help="label image files with a saved model")
+    export = commands.add_parser("export", help="write a saved model as ONNX")
+    for command in (predict, export):
+        command.add_argument("model", type=Path, help="a run's models/<method> folder")
+        command.add_argument(
+            "--allow-imports", action="store_true", help="trust the model to import outside code"
+        )
+    predict.add_argument("inputs", type=Path, nargs="+", help="image files, or folders of them")
+    predict.add_argument("--out", type=Path, required=True, help="a folder for the predictions")
+    predict.add_argument("--batch-size", type=int, help="by default, chosen from the input size")
+    predict.add_argument("--device", help="such as cpu or cuda:1; by default, the best present")
+    export.add_argument("--onnx", type=Path, required=True, metavar="FILE")
+
+    report = commands.add_parser("report", help="one report over runs, seeds or a sweep")
+    report.add_argument("runs", type=Path, nargs="+", metavar="RUN_OR_SWEEP")
+    report.add_argument("--out", type=Path, help="by default the one folder given, else ./report")
+
+    store = commands.add_parser("store", help="list or prune the member store")
+    store.add_argument("action", nargs="?", choices=["list", "prune"], default="list")
+    store.add_argument("keys", nargs="*", help="prune these entries; a key's start is enough")
+    store.add_argument("--store", type=Path, help="by default $OVNNI_STORE, else ./store")
+    store.add_argument("--dataset", help="prune this data set's members")
+    store.add_argument("--older-than", type=float, metavar="DAYS", help="prune older entries")
+    store.add_argument("--features", action="store_true", help="prune cached features")
+    store.add_argument("--dry-run", action="store_true", help="only say what would be pruned")
+
+    dashboard = commands.add_parser("dashboard", help="publish a W&B workspace for a run's keys")
+    dashboard.add_argument("run", type=Path, help="a finished run or sweep")
+    dashboard.add_argument("--entity", required=True, help="your W&B user or team")
+    dashboard.add_argument("--project", default="ovnni")
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    with short_messages():
+        if argv and argv[0] == "train":
+            from ovnni.cli.train import train
+
+            train(list(argv[1:]))
+        else:
+            arguments = parser().parse_args(argv)
+            from ovnni.cli import commands
+
+            getattr(commands, arguments.command)(arguments)

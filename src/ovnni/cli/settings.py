@@ -1,0 +1,103 @@
+"""From a resolved config to the objects that a run takes."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from hydra.utils import get_object
+
+from ovnni.data.assembly import assemble
+from ovnni.data.benchmark import Benchmark, Protocol
+from ovnni.errors import OvnniError, check_choice
+from ovnni.experiment import Experiment
+from ovnni.member import Architecture, Init, Recipe
+from ovnni.methods import METHODS
+from ovnni.networks.factory import completed
+from ovnni.studies import STUDIES
+from ovnni.training.hardware import Hardware
+
+NO_EFFECT_ON_RESULTS = (
+    *("seed", "paths.", "logger", "trainer.", "slurm.", "parallel", "bootstrap"),
+    *("dataset.root", "dataset.cache"),
+)
+
+
+def read_hardware(settings: Mapping[str, Any]) -> Hardware:
+    options = {**settings["trainer"], "parallel": settings["parallel"], "slurm": settings["slurm"]}
+    return _called(Hardware, options, "trainer")
+
+
+def read_experiment(settings: Mapping[str, Any]) -> Experiment:
+    """The data comes last, so that a mistyped setting does not wait for it."""
+    scaled, trunk = settings["temperature_scaling"], settings["trunk"]
+    return Experiment(
+        methods=_named(settings.get("method"), METHODS, "method"),
+        studies=list(_named(settings.get("study"), STUDIES, "study").values()),
+        architecture=_architecture(settings["architecture"]),
+        trunk=_architecture({"name": "encoder", **trunk}) if trunk else None,
+        recipe=Recipe().changed(settings["recipe"]),
+        init=_called(Init, settings["init"], "init"),
+        temperature_scaling=[scaled] if isinstance(scaled, str) else scaled,
+        settings={k: v for k, v in _flat(settings) if not k.startswith(NO_EFFECT_ON_RESULTS)},
+        budget=settings.get("budget", "full"),
+        **{name: settings[name] for name in ("name", "seed", "keep", "bootstrap", "paper")},
+        benchmark=read_benchmark(settings["dataset"]),
+    )
+
+
+def read_benchmark(dataset: Mapping[str, Any]) -> Benchmark:
+    """The loader gets its own settings, and those of the protocol that it asks for by name."""
+    common = {each.name: dataset[each.name] for each in fields(Protocol) if each.name in dataset}
+    protocol, loader = Protocol(**common), _imported(dataset["_target_"])
+    asked = inspect.signature(loader).parameters
+    own = {k: v for k, v in dataset.items() if k != "_target_" and (k not in common or k in asked)}
+    loaded = _called(loader, own, "dataset")
+    return loaded if isinstance(loaded, Benchmark) else assemble(loaded, protocol)
+
+
+def _architecture(settings: Mapping[str, Any]) -> Architecture:
+    options = {key: value for key, value in settings.items() if key != "name"}
+    return completed(Architecture(settings["name"], options))
+
+
+def _named(
+    entries: Mapping[str, Any] | None, built_in: Mapping[str, Any], what: str
+) -> dict[str, Any]:
+    """An entry changes the built-in of its name, or gives a class as `_target_`. Null drops it."""
+    made = {}
+    for name, entry in (entries or {}).items():
+        if entry is None:
+            continue
+        options = {key: value for key, value in entry.items() if key != "_target_"}
+        if "_target_" in entry:
+            made[name] = _called(_imported(entry["_target_"]), options, f"{what}.{name}")
+            continue
+        check_choice(what, name, built_in)
+        for option in options:
+            check_choice(f"setting of {what}.{name}", option, vars(built_in[name]))
+        made[name] = replace(built_in[name], **options)
+    return made
+
+
+def _imported(path: str) -> Any:
+    try:
+        return get_object(path)
+    except (ImportError, ValueError) as error:
+        raise OvnniError(f"Cannot import '{path}'. Is its folder on PYTHONPATH?") from error
+
+
+def _called(target: Callable[..., Any], options: Mapping[str, Any], where: str) -> Any:
+    try:
+        inspect.signature(target).bind(**options)
+    except TypeError as error:
+        raise OvnniError(f"In the settings of {where}: {error}.") from error
+    return target(**options)
+
+
+def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -1,0 +1,150 @@
+"""`ovnni train`: Hydra composes the config, and each job runs one experiment."""
+
+import os
+import re
+import secrets
+import sys
+import time
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from ovnni.cli.failures import explain
+from ovnni.errors import OvnniError, bullets, check_choice
+from ovnni.files import write_text
+from ovnni.training.process import prepare_process
+
+PACKAGE = Path(__file__).parents[1]
+CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1] / "conf"
+"""Inside the package in a wheel, and at the top of a checkout."""
+MULTIRUN = ("-m", "--multirun")
+
+
+def train(arguments: list[str]) -> None:
+    prepare_process()
+    _refuse_shadowed_configs(arguments)
+    # The default output folder is named here, once, so that all of torchrun's ranks agree on it.
+    stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}"
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        from ovnni.training.world import World, torchrun_world
+
+        stamp = (torchrun_world() or World()).from_first(lambda: stamp)
+    os.environ |= {"OVNNI_STAMP": stamp, "HYDRA_FULL_ERROR": "1"}
+    sys.argv = ["ovnni train", *_in_order(arguments)]
+    try:
+        hydra.main(str(CONF), "config", version_base="1.3")(job)()
+    except (HydraException, OmegaConfBaseException) as error:
+        raise OvnniError(_config_message(error)) from error
+
+
+def _in_order(arguments: list[str]) -> list[str]:
+    """Hydra wants -m before the overrides. A budget has to come after the experiment that it
+    scales down. Paths get quoted, since Hydra's grammar refuses accents and brackets in bare text."""
+    quoted = []
+    for argument in arguments:
+        key, _, value = argument.partition("=")
+        is_path = re.fullmatch(
+            r"paths\.\w+|hydra\.(run|sweep)\.dir|dataset\.(root|outliers|classes)", key
+        )
+        is_sweep = "," in value and any(flag in arguments for flag in MULTIRUN)
+        if is_path and value not in ("", "null") and value[0] not in "[{'\"" and not is_sweep:
+            argument = f"{key}='" + value.replace("'", r"\'") + "'"
+        elif key == "dataset.held_out" and not value.isascii() and not set(value) & set("'\""):
+            names = ",".join(f"'{name.strip()}'" for name in value.strip("[]").split(","))
+            argument = f"{key}=[{names}]"
+        quoted.append(argument)
+    ordered = sorted(quoted, key=lambda argument: argument not in MULTIRUN)
+    appended = [
+        place for place, each in enumerate(ordered) if each.startswith(("+experiment=", "+budget="))
+    ]
+    for place, argument in zip(
+        appended, sorted((ordered[p] for p in appended), reverse=True), strict=True
+    ):
+        ordered[place] = argument
+    return ordered
+
+
+def _refuse_shadowed_configs(arguments: list[str]) -> None:
+    """Hydra would silently take our file over the user's of the same name."""
+    words = [word for argument in arguments for word in argument.split("=", 1)]
+    for flag, folder in zip(words, map(Path, words[1:]), strict=False):
+        if flag in ("--config-dir", "-cd"):
+            files = [path.relative_to(folder) for path in folder.rglob("*.yaml")]
+            if clashes := [str(folder / name) for name in files if (CONF / name).exists()]:
+                raise OvnniError(
+                    f"ovnni has configs of these names. Rename yours:\n{bullets(clashes)}"
+                )
+
+
+def _config_message(error: Exception) -> str:
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        check_choice(group, name, error.options)
+    if isinstance(error, MissingMandatoryValue):
+        return f"Set {error.full_key}."
+    if unknown := re.match(r"Could not override '([^'@]+)", str(error)):
+        name = unknown[1]
+        if name in ("experiment", "budget"):
+            return f"Write +{name}=..., with the plus."
+        return f"There is no setting '{name}' to override. `--cfg job` lists them; +{name}=... adds one."
+    return re.split(r"\n\s*(?:Config search path|See https|full_key)", str(error))[0].strip()
+
+
+def job(config: DictConfig) -> None:
+    """May run in a launcher's own process, where nothing of `train` has happened."""
+    prepare_process()
+    state = HydraConfig.get()
+    out = Path(state.runtime.output_dir)
+    settings = cast(
+        dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    )
+    group = Path(state.sweep.dir).name if state.mode == RunMode.MULTIRUN else None
+    try:
+        _run(settings, out, group)
+    except OSError as error:
+        raise OvnniError(explain(error)) from error
+
+
+def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
+    from ovnni import experiment
+    from ovnni.cli.settings import read_experiment, read_hardware
+    from ovnni.report.console import Console
+    from ovnni.report.tracking import TrackedConsole
+    from ovnni.training.store import Store
+    from ovnni.training.watcher import Watcher
+    from ovnni.training.world import torchrun_world
+
+    hardware, store = (
+        read_hardware(settings),
+        Store(Path(settings["paths"]["store"]).expanduser().resolve()),
+    )
+    described = read_experiment(settings)
+    if (world := torchrun_world()) and world.rank:
+        experiment.run(described, out, store, hardware, Watcher())
+        return
+
+    write_text(out / "config.yaml", OmegaConf.to_yaml(settings))
+    is_slow = hardware.kind == "cpu" and described.budget == "full"
+    advice = "This recipe is meant for a GPU; +budget=laptop suits a CPU." * is_slow
+    console = (
+        TrackedConsole(advice, settings, out, sweep) if settings["logger"] else Console(advice)
+    )
+    with console:
+        notes = described.benchmark.notes
+        console.note(
+            f"{described.name} on {described.benchmark.name}: {described.budget} budget, seed {described.seed}, {hardware.kind}"
+        )
+        if notes:
+            console.note(f"Notes on the data:\n{bullets(notes, 10)}")
+        record = experiment.run(described, out, store, hardware, console)
+        assert record
+        console.finished(record)
+        for line in record.notes[len(notes) :]:
+            console.note(line)
+        console.note(f"\nOutputs are in {out}: results.csv, report.html, figures/ and models/")

@@ -1,0 +1,1 @@
+"""Benchmarks, and one loader for each format."""

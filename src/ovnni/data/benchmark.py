@@ -1,0 +1,105 @@
+"""A loader finds a `Corpus`; a `Protocol` turns it into the `Benchmark` that a run uses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ovnni.data.checks import Findings
+from ovnni.data.split import Split
+from ovnni.errors import OvnniError, check_choice, check_number
+from ovnni.files import digest
+from ovnni.labels import is_known
+from ovnni.preprocessing import PIXEL_SCALES, Preprocessing
+
+HELD_OUT = "held_out"
+
+
+@dataclass
+class Corpus:
+    """A data set as it is stored. Labels index `classes`; splits that it lacks are None."""
+
+    name: str
+    classes: Sequence[str]
+    train: Split
+    validation: Split | None = None
+    test: Split | None = None
+    outliers: dict[str, Split] = field(default_factory=dict)
+    has_outlier_labels: bool = False
+    """The test split marks outliers by itself, as StreetHazards' does."""
+    findings: Findings = field(default_factory=Findings)
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The settings that every data set has."""
+
+    held_out: Sequence[str] = ()
+    unlabelled: str = "ignore"
+    size: Sequence[int] | None = None
+    """The networks' input height and width. By default, the first training image's."""
+    pixels: str = "signed"
+    limit: int | None = None
+    """Use about this many images of each split."""
+    development: bool = False
+    """Score on the validation images, for tuning, and leave the test images unread."""
+    split_seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice("dataset.unlabelled", self.unlabelled, ["ignore", "negative"])
+        check_choice("dataset.pixels", self.pixels, PIXEL_SCALES)
+        if self.limit is not None:
+            check_number("dataset.limit", self.limit, minimum=4, whole=True)
+        if self.size is not None:
+            if not isinstance(self.size, Sequence) or len(self.size) != 2:
+                raise OvnniError(f"dataset.size must be [height,width], not {self.size}.")
+            for side in self.size:
+                check_number("A side in dataset.size", side, minimum=1, below=8001, whole=True)
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    classes: tuple[str, ...]
+    """The known ones. Labels index them."""
+    train: Split
+    validation: Split
+    """For learning curves, temperatures and confidence maps."""
+    calibration: Split
+    """For the threshold, and nothing else."""
+    test: Split
+    """Its outlier labels form the set `held_out`."""
+    outliers: dict[str, Split]
+    preprocessing: Preprocessing
+    protocol: Protocol = field(default_factory=Protocol)
+    has_held_out: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_segmentation(self) -> bool:
+        return self.train.has_masks
+
+    @property
+    def outlier_sets(self) -> list[str]:
+        return [HELD_OUT] * self.has_held_out + list(self.outliers)
+
+    @property
+    def scored(self) -> dict[str, Split]:
+        """Each split to evaluate on, under the name of the outliers in it."""
+        return {HELD_OUT: self.test, **self.outliers}
+
+    @cached_property
+    def digest(self) -> str:
+        """Covers all that training sees."""
+        return digest(self.train.digest, vars(self.preprocessing))
+
+    @cached_property
+    def class_counts(self) -> Tensor:
+        """(K,): the known training images or pixels of each class."""
+        counts = torch.zeros(len(self.classes), dtype=torch.int64)
+        for indices in torch.arange(len(self.train)).split(16 if self.is_segmentation else 2**20):
+            labels = self.train.read_labels(indices)
+            counts += labels[is_known(labels)].long().bincount(minlength=len(counts))
+        return counts

@@ -1,0 +1,52 @@
+"""What the user's `folder` and `masks` data sets have in common: split and outlier folders."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from ovnni.data.checks import Findings
+from ovnni.data.images import find_images, image_files, subfolders, text_of
+from ovnni.data.split import Split
+from ovnni.errors import OvnniError
+
+SPLIT_NAMES = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
+OutlierFolders = str | Sequence[str] | Mapping[str, str] | None
+
+
+def named_folder(parent: Path, names: Collection[str]) -> Path | None:
+    """The subfolder that has one of these lower-case names, in any case."""
+    found = [folder for folder in subfolders(parent) if folder.name.lower() in names]
+    if len(found) > 1:
+        raise OvnniError(f"{found[0]} and {found[1]} have the same role. Keep one of them.")
+    return found[0] if found else None
+
+
+def split_folders(root: Path) -> dict[str, Path]:
+    """The splits that `root` has. Without a train folder, all of it is one to be divided."""
+    found = {split: named_folder(root, names) for split, names in SPLIT_NAMES.items()}
+    # 'train' beside 'car' and 'bus' is a class. As a split it has another beside it, or stands alone.
+    if found["train"] and (found["validation"] or found["test"] or len(subfolders(root)) == 1):
+        return {split: folder for split, folder in found.items() if folder}
+    return {"train": root}
+
+
+def outlier_folders(outliers: OutlierFolders) -> dict[str, Path]:
+    """From one path, a list of paths, or a mapping from names to paths."""
+    if isinstance(outliers, Mapping):
+        return {str(name): Path(path).expanduser() for name, path in outliers.items()}
+    listed = [outliers] if isinstance(outliers, str | Path) else outliers or []
+    paths = [Path(path).expanduser() for path in listed]
+    named = {text_of(path.resolve().name): path for path in paths}
+    if len(named) < len(paths):
+        raise OvnniError("Outlier folders share a name. Use dataset.outliers='{a: DIR, b: DIR}'.")
+    return named
+
+
+def outlier_splits(folders: Mapping[str, Path], findings: Findings) -> dict[str, Split]:
+    return {
+        name: Split.of_outliers(image_files(find_images(folder, findings.notes)))
+        for name, folder in folders.items()
+    }

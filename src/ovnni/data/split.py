@@ -1,0 +1,125 @@
+"""Images with their labels, in memory or read on demand."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from math import prod
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from ovnni.files import digest
+from ovnni.labels import OUTLIER, VOID, resize_labels
+from ovnni.preprocessing import resize_images, to_unit
+
+RESIDENT_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """Tensors that `read` makes from `sources`, which are usually paths."""
+
+    read: Callable[[Any], Tensor]
+    sources: Sequence[Any]
+    digests: Sequence[str] = ()
+    """Of each tensor, once checked."""
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __getitem__(self, indices: Tensor) -> Self:
+        chosen = indices.tolist()
+        digests = [self.digests[index] for index in chosen] if self.digests else ()
+        return replace(self, sources=[self.sources[index] for index in chosen], digests=digests)
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    images: Tensor | Lazy
+    """Each (C, H, W): uint8, or floats from 0 to 1."""
+    labels: Tensor | Lazy
+    """Each a scalar, or a mask (H, W)."""
+    size: tuple[int, int] | None = None
+    """What images are resized to when read."""
+
+    @classmethod
+    def of_outliers(cls, images: Tensor | Lazy) -> Self:
+        return cls(images, torch.full((len(images),), OUTLIER))
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, indices: Tensor) -> Self:
+        return replace(self, images=self.images[indices], labels=self.labels[indices])
+
+    @property
+    def has_masks(self) -> bool:
+        return isinstance(self.labels, Lazy) or self.labels.ndim == 3
+
+    @cached_property
+    def images_digest(self) -> str:
+        return digest(_content(self.images), self.size)
+
+    @property
+    def digest(self) -> str:
+        return digest(self.images_digest, _content(self.labels))
+
+    def read_images(self, indices: Tensor) -> Tensor:
+        """(B, C, *size)."""
+        if isinstance(self.images, Tensor):
+            return self._resized(self.images.index_select(0, indices.to(self.images.device)))
+        read, sources = self.images.read, self.images[indices].sources
+        images = [self._resized(read(source)[None]) for source in sources]
+        if len({image.dtype for image in images}) > 1:
+            images = [to_unit(image) for image in images]
+        return torch.cat(images)
+
+    def read_truth(self, indices: Tensor) -> Tensor | list[Tensor]:
+        """Labels (B,), or masks at their own sizes."""
+        labels = self.labels[indices]
+        return labels if isinstance(labels, Tensor) else list(map(labels.read, labels.sources))
+
+    def read_labels(self, indices: Tensor, size: Sequence[int] | None = None) -> Tensor:
+        """(B,), or masks (B, *size). They are as large as the images by default."""
+        truth = self.read_truth(indices)
+        if not self.has_masks:
+            return torch.as_tensor(truth)
+        size = size or self.size or truth[0].shape
+        return torch.cat([resize_labels(mask[None], size) for mask in truth])
+
+    def relabelled(self, new_labels: Sequence[int]) -> Self:
+        """Class j becomes `new_labels[j]`. Void and outliers stay what they are."""
+        lookup = [*new_labels, OUTLIER, VOID]  # As indices, -2 and -1 find themselves.
+        if isinstance(self.labels, Tensor):
+            return replace(self, labels=torch.tensor(lookup)[self.labels.long()])
+        read = partial(_read_and_look_up, self.labels.read, torch.tensor(lookup, dtype=torch.int16))
+        digests = [digest(each, lookup) for each in self.labels.digests]
+        return replace(self, labels=Lazy(read, self.labels.sources, digests))
+
+    def resident(self, device: torch.device) -> "Split":
+        """As tensors on `device`, if that takes little memory or they are tensors already."""
+        if not len(self):
+            return self
+        everything = torch.arange(len(self))
+        first = self.read_images(everything[:1])
+        in_memory = isinstance(self.images, Tensor) and self.images.shape[1:] == first.shape[1:]
+        if not in_memory and len(self) * prod(first.shape) * 4 > RESIDENT_BYTES:
+            return self
+        images = self.images if in_memory else self.read_images(everything)
+        assert isinstance(images, Tensor)
+        labels = torch.cat([self.read_labels(chunk) for chunk in everything.split(64)])
+        if images.nbytes > RESIDENT_BYTES:
+            return Split(images, labels)
+        return Split(images.to(device), labels.to(device))
+
+    def _resized(self, images: Tensor) -> Tensor:
+        return resize_images(images, self.size) if self.size else images
+
+
+def _content(items: Tensor | Lazy) -> Tensor | Sequence[str]:
+    return items if isinstance(items, Tensor) else items.digests
+
+
+def _read_and_look_up(read: Callable[[Any], Tensor], lookup: Tensor, source: Any) -> Tensor:
+    return lookup[read(source).int()]

@@ -1,0 +1,40 @@
+"""StreetHazards (Hendrycks et al.): simulated streets, with anomalies in the test split only."""
+
+from pathlib import Path
+
+from ovnni.data.benchmark import Corpus
+from ovnni.data.checks import Findings
+from ovnni.data.download import Download, obtain
+from ovnni.data.images import find_images
+from ovnni.data.masks import MaskCoding, pair_by_name, split_of_pairs
+from ovnni.data.split import Split
+from ovnni.labels import OUTLIER
+
+CLASSES = [
+    *("unlabeled", "building", "fence", "other", "pedestrian", "pole", "road_line"),
+    *("road", "sidewalk", "vegetation", "car", "wall", "traffic_sign"),
+]
+CODING = MaskCoding({**{label + 1: label for label in range(len(CLASSES))}, 14: OUTLIER})
+SOURCE = "https://people.eecs.berkeley.edu/~hendrycks"
+ARCHIVES = {
+    "train": Download(f"{SOURCE}/streethazards_train.tar", "cd2d1a8649848afb85b5059d227d2090"),
+    "test": Download(f"{SOURCE}/streethazards_test.tar", "8c547c1346b00c21b2483887110bfea7"),
+}
+
+
+def load(root: str) -> Corpus:
+    findings = Findings()
+
+    def split(archive: str, part: str) -> Split:
+        folder = obtain(Path(root).expanduser() / archive, [ARCHIVES[archive]], inner=archive)
+        images, masks = folder / "images" / part, folder / "annotations" / part
+        found = (
+            find_images(images, findings.notes),
+            images,
+            find_images(masks, findings.notes),
+            masks,
+        )
+        return split_of_pairs(pair_by_name(*found, findings.problems), CODING)
+
+    splits = split("train", "training"), split("train", "validation"), split("test", "test")
+    return Corpus("streethazards", CLASSES, *splits, has_outlier_labels=True, findings=findings)

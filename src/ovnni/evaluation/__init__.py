@@ -1,0 +1,1 @@
+"""Thresholds, the evaluation loop with its callbacks, and intervals."""

@@ -1,0 +1,1 @@
+"""Using a saved model: predictions for files, and export to ONNX."""

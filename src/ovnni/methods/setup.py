@@ -1,0 +1,174 @@
+"""A run's settings, from which methods derive their members."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Any, Self
+
+from ovnni.data.benchmark import Benchmark
+from ovnni.errors import OvnniError
+from ovnni.files import digest
+from ovnni.member import Architecture, Blueprint, Init, Member, Objective, Recipe
+from ovnni.networks.factory import completed
+from ovnni.networks.survey import Survey, survey
+
+MAX_HEAD_EPOCHS = 10
+
+
+@dataclass(frozen=True)
+class Setup:
+    benchmark: Benchmark
+    architecture: Architecture | None
+    """None if the user brought a trained network and no way to build more."""
+    recipe: Recipe
+    large_init: Init = field(default_factory=Init)
+    """For the members that ask for it. The others start in the standard way."""
+    seed: int = 0
+    replicas: int = 1
+    trunk: Member | None = None
+    given: Member | None = None
+    """The user's trained network, which stands in for the all-vs-all member."""
+    init: Init = field(default_factory=Init)
+    label: str = ""
+    _surveys: dict[tuple[str, int], Survey] = field(default_factory=dict)
+
+    @property
+    def classes(self) -> int:
+        return len(self.benchmark.classes)
+
+    def all_vs_all(self, index: int = 0) -> Member:
+        if self.given and index == 0:
+            return self.given
+        name = f"all-vs-all {index}" if index else "all-vs-all"
+        return self.member(name, Objective("all_vs_all"), self.classes, index=index)
+
+    def ensemble(self, size: int | None = None) -> list[Member]:
+        """By default as many networks as OVNNI has. The first is the all-vs-all member."""
+        return [self.all_vs_all(index) for index in range(size or self.classes + 1)]
+
+    def one_vs_all(self, *, joint: bool = False, parent: Member | None = None) -> list[Member]:
+        """A network for each class, or if `joint` a single one with an output for each."""
+        setup = replace(self, recipe=replace(self.recipe, class_weights=False, adversarial=0))
+        ablation = self.benchmark.protocol.unlabelled == "negative"
+        names = {(j,): f"{name} vs rest" for j, name in enumerate(self.benchmark.classes)}
+        names = {tuple(range(self.classes)): "one-vs-all outputs"} if joint else names
+        return [
+            setup.member(
+                name, Objective("one_vs_all", classes, ablation), len(classes), parent=parent
+            )
+            for classes, name in names.items()
+        ]
+
+    def member(
+        self,
+        name: str,
+        objective: Objective,
+        outputs: int,
+        *,
+        index: int = 0,
+        parent: Member | None = None,
+        input_shape: tuple[int, ...] | None = None,
+    ) -> Member:
+        benchmark, trunk = self.benchmark, self.trunk
+        if self.architecture is None:
+            raise OvnniError(f"Training '{name}' needs a network factory: pass `network`.")
+        if trunk and self.recipe.augmentation:
+            raise OvnniError(
+                "A trunk's features are cached, so its heads take no recipe.augmentation."
+            )
+        if trunk and self.architecture.name not in ("mlp", "confidence_head"):
+            raise OvnniError(
+                "The heads on a trunk are fully connected. Use architecture=mlp or trunk=none."
+            )
+        shape = input_shape or (trunk.feature_shape[:1] if trunk else benchmark.preprocessing.shape)
+        blueprint = Blueprint(completed(self.architecture), shape, outputs)
+        found = self._survey(blueprint)
+        if not trunk and not input_shape:
+            self._check_outputs(blueprint, found)
+        positions = prod(trunk.feature_shape[1:]) if trunk else 1
+        return Member(
+            f"{self.label}{name}",
+            blueprint,
+            found.structure,
+            objective,
+            self.init,
+            self.recipe,
+            benchmark.digest,
+            self.seed,
+            index,
+            self.replicas,
+            trunk,
+            parent,
+            feature_shape=found.feature_shape + (trunk.feature_shape[1:] if trunk else ()),
+            parameters=found.parameters,
+            flops=3 * found.flops * positions * len(benchmark.train) * self.recipe.epochs,
+        )
+
+    def frozen(self, name: str, architecture: Architecture, outputs: int = 0) -> Member:
+        """A network that comes with its weights."""
+        blueprint = Blueprint(completed(architecture), self.benchmark.preprocessing.shape, outputs)
+        found = self._survey(blueprint)
+        if outputs:
+            self._check_outputs(blueprint, found)
+        return Member(
+            name,
+            blueprint,
+            found.structure,
+            Objective("frozen"),
+            feature_shape=found.feature_shape,
+            parameters=found.parameters,
+        )
+
+    def changed(
+        self, architecture: Mapping[str, Any] | None = None, recipe: Mapping[str, Any] | None = None
+    ) -> Self:
+        """With some options of the architecture, or settings of the recipe, replaced."""
+        if not architecture and not recipe:
+            return self
+        changed = self.architecture and self.architecture.with_options(**architecture or {})
+        return replace(
+            self, architecture=changed, recipe=self.recipe.changed(recipe or {}), given=None
+        )
+
+    def on_features(self) -> Self:
+        """For heads: on the trunk, or without one on the all-vs-all network's last features."""
+        if self.trunk:
+            return self
+        batch = 1024 if self.benchmark.is_segmentation else 128
+        recipe = Recipe(min(self.recipe.epochs, MAX_HEAD_EPOCHS), batch)
+        heads = replace(self, architecture=Architecture("mlp"), recipe=recipe, given=None)
+        return replace(heads, trunk=self.all_vs_all(), label=f"{self.label}head: ")
+
+    def with_large_init(self, activation: str) -> Self:
+        """The sine paper's members. BatchNorm would cancel the large weights and decay would shrink
+        them, so both are off; architectures that cannot do without get such members as heads."""
+        is_plain = self.architecture and self.architecture.name in ("mlp", "convnet")
+        setup = self if is_plain else self.on_features()
+        assert setup.architecture
+        options = {"activation": activation} | (
+            {"batch_norm": False} if setup.architecture.name == "mlp" else {}
+        )
+        setup = setup.changed(options, {"weight_decay": 0})
+        return replace(setup, init=self.large_init, label=f"{setup.label}{activation} ")
+
+    def _survey(self, blueprint: Blueprint) -> Survey:
+        architecture = blueprint.architecture
+        parts = (
+            architecture.name,
+            dict(architecture.options),
+            blueprint.input_shape,
+            blueprint.outputs,
+        )
+        key = digest(*parts), id(architecture.factory)
+        if key not in self._surveys:
+            self._surveys[key] = survey(blueprint)
+        return self._surveys[key]
+
+    def _check_outputs(self, blueprint: Blueprint, found: Survey) -> None:
+        grid = self.benchmark.preprocessing.size if self.benchmark.is_segmentation else ()
+        if found.output_shape != (blueprint.outputs, *grid):
+            task = "segmentation" if grid else "classification"
+            raise OvnniError(
+                f"The architecture '{blueprint.architecture.name}' gives {found.output_shape} for an "
+                f"image, but {task} on {self.benchmark.name} needs {(blueprint.outputs, *grid)}."
+            )

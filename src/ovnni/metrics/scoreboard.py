@@ -1,0 +1,115 @@
+"""Every metric of one method, for any number of outlier sets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ovnni.metrics.accuracy import mean_iou
+from ovnni.metrics.calibration import BINS, calibration_error
+from ovnni.metrics.detection import detection_metrics, failure_metrics
+from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG, Outcomes
+from ovnni.metrics.ranking import RankedCounts, exact_counts
+from ovnni.metrics.selective import selective_metrics
+from ovnni.metrics.undefined import ratio
+
+PER_IMAGE = ("auroc", "aupr", "fpr95")
+Values = dict[tuple[str, str], float]
+"""By (outlier set, metric). The set is '' for metrics on known data."""
+Totals = Mapping[str, np.ndarray]
+"""`Outcomes.sums`, with `ranked` (G, L) by falling certainty and, for pixels, `per_image`."""
+
+
+class Scoreboard(RankedCounts):
+    """For `pixels`, each update is one image and ranks are streamed. `centre` is a typical
+    certainty: streaming is precise relative to the score, so an offset would cost resolution."""
+
+    def __init__(
+        self,
+        outlier_sets: Sequence[str],
+        classes: int,
+        pixels: bool,
+        centre: float = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__(FIRST_OUTLIER_SET + len(outlier_sets), pixels, **options)
+        self.outlier_sets, self.classes, self.centre = list(outlier_sets), classes, centre
+        self.shapes = {
+            "binned": (self.groups, BINS),
+            "confidence": (self.groups, BINS),
+            "overlap": (3, classes),
+            "losses": (2,),
+            "rejected": (self.groups,),
+        }
+        if pixels:
+            self.shapes["per_image"] = (self.groups, len(PER_IMAGE) + 1)
+        for name, shape in self.shapes.items():
+            is_count = name in ("binned", "overlap", "rejected")
+            self.add_state(
+                name, torch.zeros(shape, dtype=torch.int64 if is_count else torch.float64), "sum"
+            )
+        self.latest: dict[str, Tensor] = {}
+
+    def update(self, outcomes: Outcomes) -> None:  # type: ignore[override]
+        super().update(
+            self.centre - outcomes.certainty if self.streaming else -outcomes.certainty,
+            outcomes.group,
+        )
+        self.latest = outcomes.sums(self.groups, self.classes)
+        if self.streaming:
+            self.latest["per_image"] = self._per_image(outcomes).to(self.device)
+        for name, value in self.latest.items():
+            getattr(self, name).add_(value)
+
+    def compute(self) -> Values:
+        totals = {name: getattr(self, name).cpu().numpy() for name in self.shapes}
+        return summarise(totals | {"ranked": self.counts()}, self.outlier_sets, self.streaming)
+
+    def _per_image(self, outcomes: Outcomes) -> Tensor:
+        """The image's exact metrics and a count of 1, if it has both kinds of pixel."""
+        sums = torch.zeros(self.shapes["per_image"], dtype=torch.float64)
+        is_outlier = outcomes.group >= FIRST_OUTLIER_SET
+        if is_outlier.any() and not is_outlier.all():
+            scores = [-outcomes.certainty[kind].cpu().numpy() for kind in (~is_outlier, is_outlier)]
+            values = detection_metrics(*exact_counts(scores))
+            sums[int(outcomes.group.max())] = sums.new_tensor([*(values[n] for n in PER_IMAGE), 1])
+        return sums
+
+
+def summarise(totals: Totals, outlier_sets: Sequence[str], binned: bool = False) -> Values:
+    ranked, counts, rejected = totals["ranked"], totals["binned"], totals["rejected"]
+    sizes, known = counts.sum(1), [RIGHT, WRONG]
+    total, kept, none = sizes[known].sum(), sizes - rejected, "there are no known samples"
+
+    def ece(groups: list[int]) -> float:
+        confidence = totals["confidence"][groups].sum(0)
+        return calibration_error(counts[RIGHT], counts[groups].sum(0), confidence)
+
+    on_known = {
+        "accuracy": ratio(sizes[RIGHT], total, none),
+        "miou": mean_iou(totals["overlap"]),
+        "ece": ece(known),
+        "nll": ratio(totals["losses"][0], total, none),
+        "brier": ratio(totals["losses"][1], total, none),
+        **selective_metrics(ranked[RIGHT], ranked[WRONG]),
+        "known_kept": ratio(kept[known].sum(), total, none),
+        "accuracy_kept": ratio(kept[RIGHT], kept[known].sum(), "the threshold keeps nothing"),
+    }
+    values = {("", name): value for name, value in on_known.items()}
+    for group, outlier_set in enumerate(outlier_sets, FIRST_OUTLIER_SET):
+        on_set = {
+            **detection_metrics(ranked[RIGHT] + ranked[WRONG], ranked[group], binned),
+            **failure_metrics(ranked[RIGHT], ranked[WRONG] + ranked[group], binned),
+            "ece_pooled": ece([*known, group]),
+            "outliers_accepted": ratio(kept[group], sizes[group], "there are no outliers"),
+        }
+        if "per_image" in totals:
+            *sums, images = totals["per_image"][group]
+            for name, summed in zip(PER_IMAGE, sums, strict=True):
+                on_set[f"{name}_per_image"] = ratio(
+                    summed, images, "no image has both kinds of pixel"
+                )
+        values |= {(outlier_set, name): value for name, value in on_set.items()}
+    return values

@@ -1,0 +1,1 @@
+"""Architectures, their initialisation, and packing."""

@@ -1,0 +1,35 @@
+"""The convolutional network of the sine paper's section 5."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from ovnni.networks.mlp import Mlp
+
+
+class ConvNet(nn.Module):
+    """Cuts `margin` pixels off each side, so that shifted training images are random crops."""
+
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        outputs: int,
+        maps: Sequence[int] = (16, 32),
+        hidden: Sequence[int] = (200, 100),
+        activation: str = "relu",
+        dropout: float = 0,
+        margin: int = 2,
+    ) -> None:
+        super().__init__()
+        self.convolutions = nn.Sequential(nn.ZeroPad2d(-margin))
+        for inputs, width in pairwise([input_shape[0], *maps]):
+            self.convolutions.extend(
+                [nn.Conv2d(inputs, width, 7, padding=3), nn.MaxPool2d(3, stride=2), nn.ReLU()]
+            )
+        shape = self.convolutions(torch.zeros(1, *input_shape)).shape[1:]
+        self.classifier = Mlp(shape, outputs, hidden, activation, dropout=dropout)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.classifier(self.convolutions(inputs))

@@ -1,0 +1,84 @@
+"""The one place where a blueprint becomes a module."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from ovnni.errors import OvnniError, check_choice
+from ovnni.member import Architecture, Blueprint
+from ovnni.networks.confidence_head import confidence_head
+from ovnni.networks.convnet import ConvNet
+from ovnni.networks.enet import enet
+from ovnni.networks.libraries import (
+    Encoder,
+    cifar_resnet,
+    smp_segmenter,
+    timm_classifier,
+    timm_settings,
+)
+from ovnni.networks.mlp import Mlp
+
+BUILT_IN: dict[str, Callable[..., nn.Module]] = {
+    "mlp": Mlp,
+    "convnet": ConvNet,
+    "cifar_resnet": cifar_resnet,
+    "timm": timm_classifier,
+    "enet": enet,
+    "smp": smp_segmenter,
+    "encoder": Encoder,
+    "confidence_head": confidence_head,
+}
+
+
+def import_path(target: Callable[..., object]) -> str:
+    named = target if hasattr(target, "__qualname__") else type(target)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def is_users(architecture: Architecture) -> bool:
+    return ":" in architecture.name
+
+
+def completed(architecture: Architecture) -> Architecture:
+    """With every default option spelled out, or the user's callable imported."""
+    if is_users(architecture):
+        try:
+            factory = architecture.factory or pkgutil.resolve_name(architecture.name)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise OvnniError(f"Cannot import the network '{architecture.name}': {error}") from error
+        return replace(architecture, factory=factory)
+    check_choice("architecture", architecture.name, BUILT_IN)
+    _, _, *parameters = inspect.signature(BUILT_IN[architecture.name]).parameters.values()
+    defaults = {parameter.name: parameter.default for parameter in parameters}
+    for option in architecture.options:
+        check_choice(f"option of the {architecture.name} architecture", option, defaults)
+    return replace(architecture, options=defaults | dict(architecture.options))
+
+
+def build(blueprint: Blueprint, *, pretrained: bool = False) -> nn.Module:
+    """Pretrained weights are fetched only if both the caller and the blueprint ask for them."""
+    architecture = completed(blueprint.architecture)
+    options = dict(architecture.options)
+    if architecture.factory:
+        return architecture.factory(blueprint.outputs, **options)
+    if "pretrained" in options:
+        options["pretrained"] = options["pretrained"] and pretrained
+    body = BUILT_IN[architecture.name](blueprint.input_shape, blueprint.outputs, **options)
+    return body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def pretrained_scale(architecture: Architecture) -> tuple[tuple[float, ...], ...] | None:
+    """The pixel mean and deviation that a pretrained timm model expects."""
+    options = completed(architecture).options
+    if is_users(architecture) or not options.get("pretrained"):
+        return None
+    model = options.get("encoder", options["model"])
+    from_smp = architecture.name == "smp" or options.get("library") == "smp"
+    if from_smp and not model.startswith("tu-"):
+        return None
+    settings = timm_settings(model.removeprefix("tu-"))
+    return tuple(settings.mean), tuple(settings.std)

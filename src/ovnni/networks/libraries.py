@@ -1,0 +1,122 @@
+"""Networks from timm and segmentation-models-pytorch (smp). Both are slow to import."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ovnni.errors import OvnniError, check_choice
+from ovnni.networks.any_size import AnySize
+from ovnni.prediction import resize_maps
+
+
+def timm_settings(model: str) -> Any:
+    """timm's record of a model. Only registered names pass: a saved model supplies this name, and
+    timm would take `hf-hub:` or `local-dir:` as a place to read from."""
+    import timm
+
+    if ":" in model or not timm.is_model(model):
+        raise OvnniError(f"Unknown timm model '{model}'. `timm.list_models()` gives the names.")
+    try:
+        return timm.models.get_pretrained_cfg(model) or timm.models.PretrainedCfg()
+    except RuntimeError as error:
+        raise OvnniError(str(error)) from error
+
+
+def timm_classifier(
+    input_shape: tuple[int, ...],
+    outputs: int,
+    model: str = "resnet18.a1_in1k",
+    pretrained: bool = False,
+    dropout: float = 0,
+) -> Any:
+    import timm
+
+    channels, *size = input_shape
+    sizing: dict[str, Any] = {"img_size": size} if timm_settings(model).fixed_input_size else {}
+    return timm.create_model(
+        model, pretrained, num_classes=outputs, in_chans=channels, drop_rate=dropout, **sizing
+    )
+
+
+def cifar_resnet(
+    input_shape: tuple[int, ...], outputs: int, model: str = "resnet50", dropout: float = 0
+) -> nn.Module:
+    """A ResNet for 32x32 images: a 3x3 stem of stride 1, and no max-pool."""
+    resnet = timm_classifier(input_shape, outputs, model, dropout=dropout)
+    resnet.conv1 = nn.Conv2d(input_shape[0], resnet.conv1.out_channels, 3, padding=1, bias=False)
+    resnet.maxpool = nn.Identity()
+    return resnet
+
+
+def _smp_weights(encoder: str, pretrained: bool) -> Any:
+    from segmentation_models_pytorch.encoders import get_encoder_names
+
+    if encoder.startswith("tu-"):
+        timm_settings(encoder.removeprefix("tu-"))
+        return pretrained or None  # False would still load pretrained weights.
+    check_choice("smp encoder", encoder, get_encoder_names())
+    return "imagenet" if pretrained else None
+
+
+def smp_segmenter(
+    input_shape: tuple[int, ...],
+    outputs: int,
+    model: str = "pspnet",
+    encoder: str = "tu-resnet50.a1_in1k",
+    pretrained: bool = False,
+    dropout: float = 0,
+) -> nn.Module:
+    import segmentation_models_pytorch as smp
+
+    check_choice("smp architecture", model.lower(), smp.MODEL_ARCHITECTURES_MAPPING)
+    is_pspnet = model.lower() == "pspnet"
+    # smp's PSPNet otherwise stops at the second stage, and most of the encoder never trains.
+    options: dict[str, Any] = (
+        {"encoder_depth": 5, "output_stride": 8, "psp_dropout": 0} if is_pspnet else {}
+    )
+    weights = _smp_weights(encoder, pretrained)
+    segmenter: Any = smp.create_model(model, encoder, weights, input_shape[0], outputs, **options)
+    if dropout:
+        segmenter.segmentation_head.insert(0, nn.Dropout2d(dropout))
+    return AnySize(segmenter, stride=8 if is_pspnet else 32)
+
+
+class Encoder(nn.Module):
+    """A trunk: (B, C, H, W) -> pooled features (B, D), or if `dense` a map (B, D, h, w) that joins
+    the given `layers` at the finest of their resolutions."""
+
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        outputs: int,
+        model: str = "vit_small_patch14_dinov2.lvd142m",
+        library: str = "timm",
+        pretrained: bool = True,
+        layers: Sequence[int] = (-1,),
+        dense: bool = False,
+    ) -> None:
+        super().__init__()
+        check_choice("trunk library", library, ["timm", "smp"])
+        self.library, self.layers, self.dense = library, list(layers), dense
+        if library == "timm":
+            self.model = timm_classifier(input_shape, outputs, model, pretrained)
+        else:
+            from segmentation_models_pytorch.encoders import get_encoder
+
+            self.model = get_encoder(model, input_shape[0], weights=_smp_weights(model, pretrained))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.library == "smp":
+            stages = self.model(images)
+            maps = [stages[layer] for layer in self.layers]
+        elif self.dense:
+            maps = self.model.forward_intermediates(
+                images, indices=self.layers, norm=True, intermediates_only=True
+            )
+        else:
+            return self.model(images)
+        finest = max(each.shape[2:] for each in maps)
+        joined = torch.cat([resize_maps(each, finest) for each in maps], 1)
+        return joined if self.dense else joined.mean((2, 3))

@@ -1,0 +1,121 @@
+"""Several members as one batched network."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ovnni.networks.mlp import Mlp
+
+
+class Pack(nn.Module):
+    """Inputs (B, ...) -> every member's outputs (M, B, K, ...)."""
+
+    def member_states(self) -> list[dict[str, Tensor]]:
+        raise NotImplementedError
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        """Start each member's dropout from its own seed."""
+        raise NotImplementedError
+
+
+class Alone(Pack):
+    """Any network, as a pack of one."""
+
+    def __init__(self, body: nn.Module) -> None:
+        super().__init__()
+        self.body = body
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.body(inputs)[None]
+
+    def member_states(self) -> list[dict[str, Tensor]]:
+        return [self.body.state_dict()]
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        torch.manual_seed(seeds[0])
+
+
+# Packed activations are (M, features, B). In that order, members' rows are contiguous, so the first
+# layer is one wide product and BatchNorm is one call, with no copy in between.
+
+
+class PackedLinear(nn.Module):
+    def __init__(self, layers: Sequence[nn.Linear]) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.stack([layer.weight.data for layer in layers]))
+        self.bias = None
+        if layers[0].bias is not None:
+            self.bias = nn.Parameter(torch.stack([layer.bias.data for layer in layers]))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.ndim == 2:
+            outputs = (self.weight.flatten(0, 1) @ inputs).unflatten(0, self.weight.shape[:2])
+        else:
+            outputs = torch.bmm(self.weight, inputs)
+        return outputs if self.bias is None else outputs + self.bias[..., None]
+
+
+class PackedBatchNorm(nn.Module):
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+
+    def __init__(self, layers: Sequence[nn.BatchNorm1d]) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.stack([layer.weight.data for layer in layers]))
+        self.bias = nn.Parameter(torch.stack([layer.bias.data for layer in layers]))
+        for name, _ in layers[0].named_buffers():
+            self.register_buffer(name, torch.stack([layer.get_buffer(name) for layer in layers]))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        self.num_batches_tracked += self.training
+        flat = [t.view(-1) for t in (self.running_mean, self.running_var, self.weight, self.bias)]
+        outputs = F.batch_norm(inputs.flatten(0, 1)[None], *flat, training=self.training)  # type: ignore[misc, arg-type]
+        return outputs.view(inputs.shape)
+
+
+class PackedDropout(nn.Module):
+    def __init__(self, rate: float, generators: list[torch.Generator]) -> None:
+        super().__init__()
+        self.rate = rate
+        self.generators = generators
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not self.training:
+            return inputs
+        noise = torch.empty(inputs.shape, device=inputs.device)
+        for members_noise, generator in zip(noise, self.generators, strict=True):
+            members_noise.uniform_(generator=generator)
+        return inputs * noise.ge_(self.rate) / (1 - self.rate)
+
+
+class PackedMlp(Pack):
+    def __init__(self, members: Sequence[Mlp]) -> None:
+        super().__init__()
+        self.size = len(members)
+        self.generators: list[torch.Generator] = []
+        self.layers = nn.Sequential()
+        for layers in zip(*(member.layers for member in members), strict=True):
+            match layers[0]:
+                case nn.Linear():
+                    self.layers.append(PackedLinear(cast(Sequence[nn.Linear], layers)))
+                case nn.BatchNorm1d():
+                    self.layers.append(PackedBatchNorm(cast(Sequence[nn.BatchNorm1d], layers)))
+                case nn.Dropout(p=rate):
+                    self.layers.append(PackedDropout(rate, self.generators))
+                case activation:
+                    self.layers.append(activation)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.layers(inputs.flatten(1).T).mT
+
+    def member_states(self) -> list[dict[str, Tensor]]:
+        stacked = self.state_dict()
+        return [{name: each[index] for name, each in stacked.items()} for index in range(self.size)]
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        device = next(self.parameters()).device
+        self.generators[:] = [torch.Generator(device).manual_seed(seed) for seed in seeds]

@@ -1,0 +1,39 @@
+"""What a scoring rule and a predictor return. Trailing axes are (H, W) for pixels, else none."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+from torch.nn import functional as F
+
+
+class Scores(NamedTuple):
+    log_scores: Tensor
+    """(B, K, ...). Their exponentials need not sum to 1."""
+
+    certainty: Tensor
+    """(B, ...). Rises with the confidence but never saturates, so ranks and thresholds use it.
+    For most rules it is the confidence's log-odds."""
+
+
+class Prediction(NamedTuple):
+    label: Tensor
+    """(B, ...) int64: the most likely known class, also where `unknown` is set."""
+
+    confidence: Tensor
+    """(B, ...) in [0, 1]."""
+
+    unknown: Tensor
+    """(B, ...) bool: the certainty is below the predictor's threshold."""
+
+    certainty: Tensor
+    log_scores: Tensor
+
+
+def resize_maps(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """(B, C, h, w) -> (B, C, *size), bilinear. (B, C) passes unchanged."""
+    if maps.ndim == 2:
+        return maps
+    if all(isinstance(side, int) for side in size) and tuple(maps.shape[2:]) == tuple(size):
+        return maps  # During export, a side is a symbol and the resize has to stay in the graph.
+    return F.interpolate(maps, tuple(size), mode="bilinear")

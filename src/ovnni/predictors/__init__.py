@@ -1,0 +1,1 @@
+"""One file for each scoring rule; saving and loading need only torch and safetensors."""

@@ -1,0 +1,54 @@
+"""OVNNI and its one-vs-all half (Franchi et al. 2020, arXiv 2006.00954)."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from ovnni.prediction import Scores
+from ovnni.predictors.rule import (
+    Rule,
+    argmax_classes,
+    log_add,
+    log_mean_softmax,
+    log_sigmoid,
+    top_and_rest,
+)
+
+
+def equation_2(one_vs_all_logits: Tensor, all_vs_all_log_probabilities: Tensor) -> Scores:
+    """p_j = sigmoid(one-vs-all logit j) x softmax(all-vs-all logits)_j, not renormalised.
+    Both arguments are (B, K, ...). The confidence is the largest p_j."""
+    log_scores = log_sigmoid(one_vs_all_logits) + all_vs_all_log_probabilities
+    top = argmax_classes(log_scores)
+    logit = one_vs_all_logits.gather(1, top)[:, 0]
+    log_softmax, log_rest = top_and_rest(all_vs_all_log_probabilities, top)
+    # The odds of p = s q are s q / ((1 - s) + s (1 - q)) = q / (exp(-logit) + 1 - q).
+    return Scores(log_scores, log_softmax - log_add(-logit, log_rest))
+
+
+class OneVsAll(Rule):
+    """The largest sigmoid. The networks' outputs, joined in order, are the classes."""
+
+    def __init__(self, networks: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(networks)
+
+    def forward(self, inputs: Tensor) -> Scores:
+        logits = torch.cat([network(inputs) for network in self.networks], 1)
+        return Scores(log_sigmoid(logits), logits.amax(1))
+
+
+class Ovnni(Rule):
+    """The paper has one all-vs-all network. Several are averaged."""
+
+    def __init__(self, all_vs_all: Iterable[nn.Module], one_vs_all: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.all_vs_all = nn.ModuleList(all_vs_all)
+        self.one_vs_all = nn.ModuleList(one_vs_all)
+
+    def forward(self, inputs: Tensor) -> Scores:
+        # Heads go first: if the all-vs-all network is their trunk, its logits are then remembered.
+        binary_logits = torch.cat([network(inputs) for network in self.one_vs_all], 1)
+        logits = (network(inputs) for network in self.all_vs_all)
+        return equation_2(binary_logits, log_mean_softmax(logits, len(self.all_vs_all)))

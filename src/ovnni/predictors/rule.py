@@ -1,0 +1,66 @@
+"""The contract of a scoring rule, and arithmetic in log space.
+
+A float32 softmax is exactly 1 from a logit gap of 17 on. Log-odds keep such inputs apart.
+"""
+
+from collections.abc import Iterable
+from functools import reduce
+from math import log
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ovnni.prediction import Scores
+
+
+class Rule(nn.Module):
+    """Normalised images (B, C, H, W) -> `Scores`. No image's scores depend on the rest of a batch.
+
+    To be saved, a rule keeps each argument of `__init__` as an attribute of the same name. They may
+    be networks, rules, lists of those, tensors, numbers or strings.
+    """
+
+    is_softmax = False
+    """The scores sum to 1, and the confidence is the largest."""
+    why_not_exportable = ""
+
+    def forward(self, inputs: Tensor) -> Scores:
+        raise NotImplementedError
+
+    def confidence(self, certainty: Tensor) -> Tensor:
+        return certainty.sigmoid()
+
+
+# torch's own logsigmoid and logaddexp become formulas that overflow when exported to ONNX.
+
+
+def log_sigmoid(logits: Tensor) -> Tensor:
+    return -F.softplus(-logits)
+
+
+def log_add(first: Tensor, second: Tensor) -> Tensor:
+    return torch.maximum(first, second) + F.softplus(-(first - second).abs())
+
+
+def top_and_rest(log_probabilities: Tensor, top: Tensor) -> tuple[Tensor, Tensor]:
+    """log p and log(1 - p) of the classes `top` (B, 1, ...), both (B, ...)."""
+    classes = torch.arange(log_probabilities.shape[1], device=top.device)
+    is_top = classes.view(-1, *[1] * (top.ndim - 2)) == top
+    rest = log_probabilities.masked_fill(is_top, -1e30).logsumexp(1)
+    return log_probabilities.gather(1, top)[:, 0], rest
+
+
+def argmax_classes(log_scores: Tensor) -> Tensor:
+    """(B, K, ...) -> (B, 1, ...). On a CPU, `max` is several times as fast as `argmax` here."""
+    return log_scores.max(1, keepdim=True).indices
+
+
+def softmax_scores(log_probabilities: Tensor) -> Scores:
+    top, rest = top_and_rest(log_probabilities, argmax_classes(log_probabilities))
+    return Scores(log_probabilities, top - rest)
+
+
+def log_mean_softmax(all_logits: Iterable[Tensor], count: int) -> Tensor:
+    """The log of the mean probabilities, holding one member's logits at a time."""
+    return reduce(log_add, (logits.log_softmax(1) for logits in all_logits)) - log(count)

@@ -1,0 +1,46 @@
+"""From images to a network's inputs."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+PIXEL_SCALES = {
+    "unit": ((0.0,), (1.0,)),
+    "signed": ((0.5,), (0.5,)),
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+}
+
+
+def to_unit(images: Tensor) -> Tensor:
+    """uint8 runs from 0 to 255, and floats from 0 to 1, as in torchvision."""
+    return images / 255 if images.dtype == torch.uint8 else images.float()
+
+
+def resize_images(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """(B, C, H, W) -> (B, C, *size). It does not round, so that an exported graph can match it."""
+    if all(isinstance(side, int) for side in images.shape[2:]) and images.shape[2:] == size:
+        return images
+    return F.interpolate(to_unit(images), size, mode="bilinear", antialias=True)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    channels: int
+    size: tuple[int, int]
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return (self.channels, *self.size)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        """(B, C, H, W) uint8 or float -> float32."""
+        images = to_unit(images)
+        return (images - _per_channel(self.mean, images)) / _per_channel(self.deviation, images)
+
+
+def _per_channel(values: tuple[float, ...], like: Tensor) -> Tensor | float:
+    return values[0] if len(values) == 1 else like.new_tensor(values)[:, None, None]

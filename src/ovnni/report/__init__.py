@@ -1,0 +1,1 @@
+"""Tables, figures, HTML, the console and W&B."""

@@ -1,0 +1,99 @@
+"""The figures that every run gets, from each method's totals."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ovnni.metrics.calibration import BINS
+from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG
+from ovnni.metrics.scoreboard import Totals
+from ovnni.report.style import BLACK, GREY, Gallery, look
+
+EDGES = np.linspace(0, 1, BINS + 1)
+
+
+def draw_all(gallery: Gallery, totals: Mapping[str, Totals], outlier_sets: Sequence[str]) -> None:
+    if outlier_sets:
+        roc_curves(gallery, totals, outlier_sets)
+    confidence_histograms(gallery, totals, outlier_sets[:1])
+    calibration_curves(gallery, totals, outlier_sets[:1])
+
+
+def _shares(counts: np.ndarray, of: np.ndarray | float) -> np.ndarray:
+    return np.divide(counts, of, out=np.full(counts.shape, np.nan), where=np.asarray(of) > 0)
+
+
+def roc_curves(gallery: Gallery, totals: Mapping[str, Totals], outlier_sets: Sequence[str]) -> None:
+    caption = "ROC curves, with a logarithmic axis because the useful thresholds reject little."
+    with gallery.figure("roc", caption, len(outlier_sets), size=(3.6, 3.2), legend=True) as axes:
+        for group, (ax, name) in enumerate(zip(axes, outlier_sets, strict=True), FIRST_OUTLIER_SET):
+            for place, (method, each) in enumerate(totals.items()):
+                ranked = each["ranked"][:, ::-1].cumsum(1)
+                known, outliers = ranked[RIGHT] + ranked[WRONG], ranked[group]
+                rejected, caught = (100 * _shares(n, n[-1]) for n in (known, outliers))
+                grid = np.geomspace(0.1, 100, 240)
+                curve = np.interp(grid, np.r_[0, rejected], np.r_[0, caught])
+                ax.plot(grid, curve, markevery=(7 * place % 40, 40), **look(method))
+            ax.set(title=name, xscale="log", xlim=(0.1, 100), ylim=(0, 101))
+            ax.set(xlabel="Known data rejected (%)", ylabel="Outliers caught (%)")
+            ax.xaxis.set_major_formatter("{x:g}")
+
+
+def confidence_histograms(
+    gallery: Gallery, totals: Mapping[str, Totals], sets: Sequence[str]
+) -> None:
+    caption = (
+        "Confidence of right predictions, wrong ones and outliers. Each histogram sums to 100%."
+    )
+    with gallery.figure("confidence", caption, len(totals), 4, (2.7, 2.3), legend=True) as axes:
+        for ax, (method, each) in zip(axes, totals.items(), strict=True):
+            shares = 100 * _shares(each["binned"], each["binned"].sum(1, keepdims=True))
+            ax.stairs(shares[RIGHT], EDGES, fill=True, color="#c8c8c8", label="known, right")
+            ax.stairs(
+                shares[WRONG],
+                EDGES,
+                color=GREY,
+                linestyle="--",
+                linewidth=1.3,
+                label="known, wrong",
+            )
+            for name in sets:
+                ax.stairs(
+                    shares[FIRST_OUTLIER_SET],
+                    EDGES,
+                    color=BLACK,
+                    linewidth=1.3,
+                    label=f"outliers: {name}",
+                )
+            ax.set(title=method, xlabel="Confidence", ylabel="Share (%)", ylim=(0, 102))
+
+
+def calibration_curves(gallery: Gallery, totals: Mapping[str, Totals], sets: Sequence[str]) -> None:
+    views = {"Known data": [RIGHT, WRONG]}
+    views |= {f"With {name}": [RIGHT, WRONG, FIRST_OUTLIER_SET] for name in sets}
+    caption = (
+        "Reliability: accuracy in each of 15 bins that holds ten or more. Outliers count as wrong."
+    )
+    with gallery.figure("reliability", caption, len(views), size=(3.8, 3.4), legend=True) as axes:
+        for ax, (title, groups) in zip(axes, views.items(), strict=True):
+            ax.plot([0, 1], [0, 100], color="#cccccc", linewidth=1)
+            for method, each in totals.items():
+                counts = each["binned"][groups].sum(0)
+                filled = counts >= 10
+                confidence = each["confidence"][groups].sum(0)[filled] / counts[filled]
+                ax.plot(
+                    confidence, 100 * each["binned"][RIGHT, filled] / counts[filled], **look(method)
+                )
+            ax.set(title=title, xlabel="Mean confidence", ylabel="Accuracy (%)")
+
+    caption = "Accuracy of the predictions above each confidence. Outliers count as wrong."
+    with gallery.figure(
+        "accuracy_against_confidence", caption, len(views), size=(3.8, 3.4), legend=True
+    ) as axes:
+        for ax, (title, groups) in zip(axes, views.items(), strict=True):
+            for method, each in totals.items():
+                above = each["binned"][:, ::-1].cumsum(1)[:, ::-1]
+                ax.plot(
+                    EDGES[:-1], 100 * _shares(above[RIGHT], above[groups].sum(0)), **look(method)
+                )
+            ax.set(title=title, xlabel="Confidence threshold", ylabel="Accuracy above it (%)")

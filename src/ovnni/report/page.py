@@ -1,0 +1,93 @@
+"""One self-contained report.html over runs, with its tables also as Markdown and LaTeX."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from ovnni.errors import OvnniError
+from ovnni.files import digest, write_text
+from ovnni.report.run_record import RunRecord
+from ovnni.report.style import Gallery
+from ovnni.report.sweep import draw_sweeps, sweep_table
+from ovnni.report.table import Table
+from ovnni.report.tables import all_tables
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+)
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tables: list[Table]
+    figures: dict[str, str]
+    """Base64 PNG -> caption."""
+    runs: Sequence[RunRecord] = ()
+
+
+def find_runs(places: Sequence[Path]) -> dict[Path, RunRecord]:
+    runs = {}
+    for place in places:
+        if not (found := sorted(place.rglob("run.json"))):
+            raise OvnniError(f"There is no finished run in {place}: it holds no run.json.")
+        runs |= {path.parent.resolve(): RunRecord.load(path.parent) for path in found}
+    return runs
+
+
+def seed_groups(runs: Mapping[Path, RunRecord]) -> dict[str, dict[Path, RunRecord]]:
+    """Runs with equal settings, under a title. A seed that was run twice counts once."""
+    groups: dict[str, dict[int, Path]] = {}
+    for folder, run in runs.items():
+        groups.setdefault(digest(run.name, run.settings), {})[run.seed] = folder
+    titled: dict[str, dict[Path, RunRecord]] = {}
+    for by_seed in groups.values():
+        group = {by_seed[seed]: runs[by_seed[seed]] for seed in sorted(by_seed)}
+        first = next(iter(group.values()))
+        namesakes = [run.settings for run in runs.values() if run.name == first.name]
+        own = [
+            f"{key}={value}"
+            for key, value in first.settings.items()
+            if any(other.get(key) != value for other in namesakes)
+        ]
+        title = " ".join([first.name, *own[:6]])
+        titled[f"{title} ({len(titled) + 1})" if title in titled else title] = group
+    return titled
+
+
+def write_report(runs: Mapping[Path, RunRecord], out: Path) -> list[Section]:
+    groups, sections = seed_groups(runs), []
+    if len(groups) > 1:
+        gallery = Gallery(out / "figures")
+        records = {title: list(group.values()) for title, group in groups.items()}
+        draw_sweeps(gallery, list(records.values()))
+        figures = _embedded(gallery.folder, gallery.captions)
+        sections.append(Section("Across settings", sweep_table(records), figures))
+    for title, group in groups.items():
+        folder, first = next(iter(group.items()))
+        which = f" Seed {first.seed}." if len(group) > 1 else ""
+        captions = {name: caption + which for name, caption in first.figures.items()}
+        seeds = list(group.values())
+        sections.append(
+            Section(title, all_tables(seeds), _embedded(folder / "figures", captions), seeds)
+        )
+
+    tables = [table for section in sections for table in section.tables]
+    write_text(out / "tables.md", "\n".join(table.markdown() for table in tables))
+    write_text(out / "tables.tex", "\n".join(table.latex() for table in tables))
+    write_text(
+        out / "report.html", TEMPLATES.get_template("report.html.jinja").render(sections=sections)
+    )
+    return sections
+
+
+def _embedded(folder: Path, captions: Mapping[str, str]) -> dict[str, str]:
+    paths = {folder / Path(name).name: caption for name, caption in captions.items()}
+    return {
+        base64.b64encode(p.read_bytes()).decode(): text for p, text in paths.items() if p.exists()
+    }

@@ -1,0 +1,138 @@
+"""What a finished run leaves in its folder. docs/results.md has the format."""
+
+import platform
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import version
+from math import isnan
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from ovnni.errors import OvnniError
+from ovnni.evaluation.intervals import Row
+from ovnni.files import read_versioned_json, write_json
+from ovnni.metrics import Undefined
+from ovnni.spreadsheet import csv_rows
+
+RUN_FORMAT = 1
+PACKAGES = ("ovnni", "torch", "torchvision", "lightning", "torchmetrics", "timm", "numpy")
+ABLATION = "ABLATION: one-vs-all members were trained with held-out and void pixels as negatives."
+
+
+class Cost(NamedTuple):
+    networks: int
+    training_seconds: float
+    inference_seconds: float
+    """For one image."""
+
+
+@dataclass
+class RunRecord:
+    name: str
+    dataset: str
+    budget: str
+    seed: int
+    classes: list[str]
+    held_out: list[str]
+    outlier_sets: list[str]
+    input_size: list[int]
+    is_segmentation: bool
+    is_ablation: bool
+    is_development: bool
+    images: dict[str, int]
+    """In each split."""
+    keep: float
+    paper: str | None = None
+    """The entry of `papers.PAPERS` that this run reproduces."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """By dotted name, all that affects the results but the seed. Equal settings pool over seeds."""
+    results: list[Row] = field(default_factory=list)
+    differences: list[Row] = field(default_factory=list)
+    costs: dict[str, Cost] = field(default_factory=dict)
+    members: list[dict[str, Any]] = field(default_factory=list)
+    figures: dict[str, str] = field(default_factory=dict)
+    """File name in figures/ -> caption."""
+    notes: list[str] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+    device: str = ""
+    versions: dict[str, str] = field(
+        default_factory=lambda: {
+            "python": platform.python_version(),
+            **{p: version(p) for p in PACKAGES},
+        }
+    )
+
+    @property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(row.method for row in self.results))
+
+    @cached_property
+    def _by_key(self) -> dict[tuple[str, str, str], Row]:
+        return {row[:3]: row for row in self.results}
+
+    def row(self, method: str, metric: str, outlier_set: str = "") -> Row | None:
+        return self._by_key.get((method, outlier_set, metric))
+
+    def value(self, method: str, metric: str, outlier_set: str = "") -> float:
+        return self._by_key[method, outlier_set, metric].value
+
+    @property
+    def conditions(self) -> str:
+        """Stands with every table, so that no figure travels without it."""
+        parts = [f"{self.name} on {self.dataset}, {self.budget} budget"]
+        parts += [f"held out: {', '.join(self.held_out)}"] * bool(self.held_out)
+        parts += ["scored on VALIDATION images, for tuning"] * self.is_development
+        return "; ".join(parts) + "." + f" {ABLATION}" * self.is_ablation
+
+    @property
+    def unmeasured(self) -> list[str]:
+        reasons: dict[str, dict[str, None]] = {}
+        for row in self.results:
+            if isinstance(row.value, Undefined):
+                reasons.setdefault(row.value.reason, {})[row.metric] = None
+        lines = [f"Undefined because {why}: {', '.join(names)}." for why, names in reasons.items()]
+        if self.results and not self.outlier_sets:
+            lines.append(
+                "Outlier detection was not measured, since there are no outliers: give "
+                "dataset.outliers or dataset.held_out. The thresholds do not need them."
+            )
+        return lines
+
+    def save(self, folder: Path) -> None:
+        rows = {"results": self.results, "differences": self.differences}
+        for name, listed in rows.items():
+            with csv_rows(folder / f"{name}.csv", Row._fields) as write:
+                for row in listed:
+                    write([*row[:4], *("" if isnan(bound) else bound for bound in row[4:])])
+                for method in self.methods * self.is_ablation:
+                    write([method, "", "ablation_unlabelled_negative", 1, "", ""])
+        content = {
+            **vars(self),
+            **{name: [_to_json(r) for r in listed] for name, listed in rows.items()},
+        }
+        content["costs"] = {method: cost._asdict() for method, cost in self.costs.items()}
+        content.pop("_by_key", None)
+        write_json(folder / "run.json", {"format_version": RUN_FORMAT, **content})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        content = read_versioned_json(folder / "run.json", RUN_FORMAT)
+        del content["format_version"]
+        try:
+            content |= {
+                name: list(map(_from_json, content[name])) for name in ("results", "differences")
+            }
+            content["costs"] = {method: Cost(**cost) for method, cost in content["costs"].items()}
+            return cls(**content)
+        except (KeyError, TypeError) as error:
+            raise OvnniError(f"{folder / 'run.json'} is damaged: {error}") from error
+
+
+def _to_json(row: Row) -> dict[str, Any]:
+    plain = {k: None if isinstance(v, float) and isnan(v) else v for k, v in row._asdict().items()}
+    return plain | ({"undefined": row.value.reason} if isinstance(row.value, Undefined) else {})
+
+
+def _from_json(saved: dict[str, Any]) -> Row:
+    row = Row(*(float("nan") if saved[name] is None else saved[name] for name in Row._fields))  # type: ignore[arg-type]
+    return row._replace(value=Undefined(saved["undefined"])) if "undefined" in saved else row

@@ -1,0 +1,97 @@
+"""One look for all figures. Colours are safe for colour-blind readers, and lines differ in print."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from ovnni.files import atomic_write
+
+BLACK, ORANGE, SKY, GREEN = "#000000", "#e69f00", "#56b4e9", "#009e73"
+BLUE, RED, PINK, GREY = "#0072b2", "#d55e00", "#cc79a7", "#888888"
+WINE, INDIGO, OLIVE, BROWN = "#882255", "#332288", "#999933", "#663300"
+COLOURS = [BLUE, ORANGE, GREEN, RED, SKY, PINK, INDIGO, OLIVE, WINE, GREY, BROWN, BLACK]
+DASHES = ["-", "--", "-.", ":"]
+MARKERS = "os^vDPX*<>ph"
+LOOKS = {
+    "mcp": (BLACK, "--", "o"),
+    "ova": (ORANGE, "-.", "^"),
+    "ovnni": (RED, "-", "s"),
+    "deep_ensemble": (BLUE, ":", "D"),
+    "sine_ensemble": (GREEN, "-", "v"),
+    "large_init_ensemble": (SKY, "--", "P"),
+    "adversarial_ensemble": (INDIGO, "-.", "X"),
+    "mc_dropout": (PINK, "--", "<"),
+    "tradi": (OLIVE, "-.", ">"),
+    "odin": (GREY, "-", "p"),
+    "confidnet": (WINE, ":", "h"),
+    "ocsvm": (BROWN, "-.", "*"),
+    "max_logit": (GREY, "-.", "X"),
+    "energy": (OLIVE, ":", "P"),
+    "mahalanobis": (SKY, "-.", "h"),
+    "knn": (PINK, "-", "*"),
+    "sine_ovnni": (WINE, "-", "o"),
+    "fast_ovnni": (INDIGO, "-", "s"),
+}
+SETTINGS: Any = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "legend.frameon": False,
+    "lines.markersize": 4,
+    "text.parse_math": False,  # A class may be called $5.
+}
+
+
+def look(method: str) -> dict[str, Any]:
+    """A method has the same colour, dash and marker in every figure of every run."""
+    code = zlib.crc32(method.encode())
+    fallback = COLOURS[code % 12], DASHES[code // 12 % 4], MARKERS[code // 48 % 12]
+    colour, dash, marker = LOOKS.get(method, fallback)
+    return {"color": colour, "linestyle": dash, "marker": marker, "label": method}
+
+
+@dataclass
+class Gallery:
+    """A run's figures/ folder, and the captions of what was drawn into it."""
+
+    folder: Path
+    captions: dict[str, str] = field(default_factory=dict)
+
+    @contextmanager
+    def figure(
+        self,
+        name: str,
+        caption: str,
+        panels: int,
+        columns: int = 3,
+        size: tuple[float, float] = (3.4, 2.9),
+        legend: bool = False,
+        **options: Any,
+    ) -> Iterator[list[Any]]:
+        """Yields the panels' axes, row by row. `legend` puts the first one's below them all."""
+        columns = min(columns, panels)
+        rows = ceil(panels / columns)
+        with mpl.rc_context(SETTINGS):
+            width = max(size[0] * columns, 5)
+            figure = Figure((width, size[1] * rows + 0.6 * legend), layout="constrained")
+            axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
+            for unused in axes[panels:]:
+                unused.remove()
+            yield axes[:panels]
+            if legend:
+                handles, labels = axes[0].get_legend_handles_labels()
+                across = min(len(labels), int(width / 1.7))
+                figure.legend(
+                    handles, labels, loc="outside lower center", ncols=across, handlelength=3
+                )
+            with atomic_write(self.folder / f"{name}.png") as file:
+                figure.savefig(file, format="png", dpi=130)
+        self.captions[f"{name}.png"] = caption

@@ -1,0 +1,86 @@
+"""Runs side by side, and the sine paper's curve over the initial deviation."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from math import log
+from statistics import fmean
+
+from ovnni.files import digest
+from ovnni.report.run_record import RunRecord
+from ovnni.report.style import Gallery, look
+from ovnni.report.table import Table
+from ovnni.report.tables import number
+
+SIGMA = "init.sigma"
+POOL_METRIC = "neg_log_auroc_error"
+SMALLEST_ERROR = 1e-7
+"""Keeps -log(1 - AUROC) finite when detection is perfect."""
+
+
+def neg_log_error(auroc: float) -> float:
+    return -log(max(1 - auroc, SMALLEST_ERROR))
+
+
+def sweep_table(groups: Mapping[str, Sequence[RunRecord]]) -> list[Table]:
+    sets = list(dict.fromkeys(name for runs in groups.values() for name in runs[0].outlier_sets))
+    columns = [("accuracy", ""), *(("auroc", name) for name in sets)]
+    rows = []
+    for title, runs in groups.items():
+        for method in runs[0].methods:
+            found = [
+                [row.value for run in runs if (row := run.row(method, *key))] for key in columns
+            ]
+            cells = [number(fmean(values), "auroc") if values else "" for values in found]
+            rows.append(
+                [title, runs[0].budget + ", ABLATION" * runs[0].is_ablation, method, *cells]
+            )
+    header = ["Run", "Budget", "Method", "Accuracy", *(f"AUROC: {name}" for name in sets)]
+    return (
+        [Table("Overview", "In %, and the mean over each run's seeds.", header, rows, 3)]
+        if rows
+        else []
+    )
+
+
+def draw_sweeps(gallery: Gallery, groups: Sequence[Sequence[RunRecord]]) -> None:
+    """A figure for each family of runs that differ in `init.sigma` alone."""
+    families = defaultdict(list)
+    for runs in groups:
+        others = {key: value for key, value in runs[0].settings.items() if key != SIGMA}
+        if runs[0].settings.get(SIGMA) and runs[0].outlier_sets and runs[0].results:
+            families[digest(others)].append(runs)
+    for count, family in enumerate(each for each in families.values() if len(each) > 1):
+        family.sort(key=lambda runs: runs[0].settings[SIGMA])
+        _draw_sigma_curves(gallery, f"sigma_{count + 1}" if count else "sigma", family)
+
+
+def _draw_sigma_curves(gallery: Gallery, name: str, family: list[Sequence[RunRecord]]) -> None:
+    first, sigmas = family[0][0], [runs[0].settings[SIGMA] for runs in family]
+    has_pool = any(row.metric == POOL_METRIC for row in first.results)
+    bars = "two deviations over ensembles drawn from a pool" if has_pool else "95% intervals"
+    scale = {"signed": "[-1, 1]", "unit": "[0, 1]"}.get(first.settings.get("dataset.pixels", ""))
+    caption = f"Detection against the initial deviation; higher is better, and bars are {bars}."
+    caption += f" Pixels are in {scale}." * bool(scale) + f" {first.conditions}"
+    with gallery.figure(name, caption, len(first.outlier_sets), legend=True) as axes:
+        for ax, outlier_set in zip(axes, first.outlier_sets, strict=True):
+            for method in first.methods:
+                points = [_point(runs, method, outlier_set) for runs in family]
+                middle, low, high = zip(*points, strict=True)
+                errors = [
+                    [abs(a - b) for a, b in zip(middle, end, strict=True)] for end in (low, high)
+                ]
+                ax.errorbar(sigmas, middle, errors, capsize=2, **look(method))
+            ax.set(title=outlier_set, xscale="log", xlabel="Initial deviation, init.sigma")
+            ax.set(ylabel="-log(1 - AUROC)")
+            ax.set_xticks(sigmas, [f"{sigma:g}" for sigma in sigmas])
+            ax.minorticks_off()
+
+
+def _point(runs: Sequence[RunRecord], method: str, outlier_set: str) -> list[float]:
+    points = []
+    for run in runs:
+        if pooled := run.row(method, POOL_METRIC, outlier_set):
+            points.append(list(pooled[3:]))
+        elif single := run.row(method, "auroc", outlier_set):
+            points.append([neg_log_error(each) for each in single[3:]])
+    return [fmean(column) for column in zip(*points, strict=True)]

@@ -1,0 +1,185 @@
+"""The tables of a run, or of several runs that differ only in their seed."""
+
+from collections.abc import Callable, Sequence
+from math import isnan
+from statistics import fmean, median, stdev
+
+from ovnni.evaluation.intervals import Row
+from ovnni.report.papers import PAPERS
+from ovnni.report.run_record import RunRecord
+from ovnni.report.table import Table
+
+LABELS = {
+    "accuracy": "Accuracy",
+    "miou": "mIoU",
+    "ece": "ECE",
+    "nll": "NLL",
+    "brier": "Brier",
+    "aurc": "AURC",
+    "error_at_abstention_5": "Error, 5% abstained",
+    "error_at_abstention_10": "10%",
+    "error_at_abstention_25": "25%",
+    "known_kept": "Known kept",
+    "accuracy_kept": "Accuracy if kept",
+    "auroc": "AUROC",
+    "aupr": "AUPR",
+    "fpr95": "FPR95",
+    "outliers_accepted_at_95": "Accepted at 95",
+    "outliers_accepted_at_98": "Accepted at 98",
+    "correct_auroc": "Right/wrong AUROC",
+    "aupr_error": "AUPR error",
+    "aupr_success": "AUPR success",
+    "ece_pooled": "Pooled ECE",
+    "outliers_accepted": "Outliers accepted",
+    "auroc_per_image": "AUROC per image",
+    "aupr_per_image": "AUPR per image",
+    "fpr95_per_image": "FPR95 per image",
+}
+Cell = Callable[[str, str, str], str]
+"""(method, metric, outlier set) -> text."""
+
+
+def number(value: float, metric: str, sign: str = "") -> str:
+    if isnan(value):
+        return "undefined"
+    return f"{value:{sign}.3f}" if metric in ("nll", "brier") else f"{100 * value:{sign}.2f}"
+
+
+def _with_interval(row: Row, sign: str = "") -> str:
+    value, low, high = (number(each, row.metric, sign) for each in row[3:])
+    return value if isnan(row.low) else f"{value} [{low}, {high}]"
+
+
+def _over_seeds(rows: Sequence[Row], sign: str = "") -> str:
+    if len(rows) < 2:
+        return _with_interval(rows[0], sign) if rows else ""
+    values, metric = [row.value for row in rows], rows[0].metric
+    if any(map(isnan, values)):
+        return "undefined"
+    return f"{number(fmean(values), metric, sign)} ± {number(stdev(values), metric)}"
+
+
+def _grid(
+    title: str, caption: str, run: RunRecord, metrics: Sequence[str], cell: Cell
+) -> list[Table]:
+    """A row for each method and, where a metric needs one, each outlier set. No table if empty."""
+    present = {(row.metric, bool(row.outlier_set)) for row in run.results}
+    metrics = [metric for metric in metrics if {(metric, True), (metric, False)} & present]
+    metrics = [metric for metric in metrics if metric != "miou" or run.is_segmentation]
+    sets = run.outlier_sets if any((metric, True) in present for metric in metrics) else []
+    rows = []
+    for outlier_set in sets or [""]:
+        for method in run.methods:
+            cells = [cell(method, m, outlier_set if (m, True) in present else "") for m in metrics]
+            if any(cells):
+                rows.append([method, *[outlier_set] * bool(sets), *cells])
+    header = ["Method", *["Outliers"] * bool(sets), *(LABELS[metric] for metric in metrics)]
+    return [Table(title, caption, header, rows, 1 + bool(sets))] if rows else []
+
+
+def headline(run: RunRecord) -> list[Table]:
+    def cell(*key: str) -> str:
+        row = run.row(*key)
+        return number(row.value, row.metric) if row else ""
+
+    metrics = ["accuracy", "miou", "ece", "auroc", "aupr", "fpr95", "ece_pooled"]
+    metrics += ["known_kept"] * (not run.outlier_sets)
+    return _grid("Results", f"In %. {run.conditions} Seed {run.seed}.", run, metrics, cell)
+
+
+def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
+    first, seeds = runs[0], ", ".join(str(run.seed) for run in runs)
+    spread = (
+        f"Mean ± sample deviation over seeds {seeds}."
+        if runs[1:]
+        else f"Seed {seeds}; in brackets, the 95% interval over resampled test images."
+    )
+    context = f"{spread} {first.conditions}"
+    gaps = [{row[:3]: row for row in run.differences} for run in runs]
+
+    def result(*key: str) -> str:
+        return _over_seeds([row for run in runs if (row := run.row(*key))])
+
+    def difference(method: str, metric: str, outlier_set: str) -> str:
+        key = method, outlier_set, metric
+        rows = [each[key] for each in gaps if key in each]
+        is_clear = rows and (all(r.low > 0 for r in rows) or all(r.high < 0 for r in rows))
+        return _over_seeds(rows, "+") + " *" * bool(is_clear)
+
+    def table(title: str, about: str, metrics: str, cell: Cell = result) -> list[Table]:
+        return _grid(title, f"{about} {context}", first, metrics.split(), cell)
+
+    promise = "Neighbouring pixels are correlated, so that share is an aim and no promise."
+    if not first.is_segmentation:
+        promise = "That share holds, on average, for new images like the calibration ones."
+    return [
+        *table(
+            "Outlier detection",
+            "In %. Outliers are the positives. 'Accepted at 95' is the share of outliers accepted when 95% of known data is kept.",
+            "auroc aupr fpr95 outliers_accepted_at_95 outliers_accepted_at_98",
+        ),
+        *table(
+            "Difference from MCP",
+            "In points, paired on the same images. * marks a 95% interval that excludes zero in every run.",
+            "accuracy auroc aupr fpr95 ece_pooled",
+            difference,
+        ),
+        *table("Known classes", "In %, but for NLL and Brier.", "accuracy miou ece nll brier aurc"),
+        *table(
+            "The saved threshold on the test data",
+            f"In %. It was chosen on {first.images['calibration']:,} calibration images to keep {first.keep:.1%} of known data. {promise}",
+            "known_kept accuracy_kept outliers_accepted",
+        ),
+        *table(
+            "Right against wrong",
+            "In %. Outliers count as wrong.",
+            "correct_auroc aupr_error aupr_success ece_pooled",
+        ),
+        *table(
+            "Outlier detection per image",
+            "In %, averaged over the images with both kinds of pixel.",
+            "auroc_per_image aupr_per_image fpr95_per_image",
+        ),
+        *table(
+            "Abstention",
+            "The error in % on known data, with the least confident left out.",
+            "error_at_abstention_5 error_at_abstention_10 error_at_abstention_25",
+        ),
+        *_costs(runs),
+        *_beside_paper(runs, context),
+    ]
+
+
+def _costs(runs: Sequence[RunRecord]) -> list[Table]:
+    rows = []
+    for method, cost in runs[0].costs.items():
+        costs = [run.costs[method] for run in runs if method in run.costs]
+        training = median(each.training_seconds for each in costs)
+        inference = 1000 * median(each.inference_seconds for each in costs)
+        rows.append([method, str(cost.networks), f"{training:,.1f}", f"{inference:,.3f}"])
+    caption = (
+        f"On {runs[0].device}. Training adds up each member's own time, whichever run trained it, "
+        f"and leaves out a trunk's pass over the data. {runs[0].conditions}"
+    )
+    header = ["Method", "Networks", "Training (s)", "Inference (ms per image)"]
+    return [Table("Cost", caption, header, rows)] if rows else []
+
+
+def _beside_paper(runs: Sequence[RunRecord], context: str) -> list[Table]:
+    if not (paper := PAPERS.get(runs[0].paper or "")):
+        return []
+
+    def cell(method: str, metric: str, outlier_set: str) -> str:
+        theirs = dict(zip(paper.metrics, paper.rows.get(method, []), strict=False)).get(metric)
+        ours = [row.value for run in runs if (row := run.row(method, metric, outlier_set))]
+        if theirs is None or not ours or outlier_set not in ("", paper.outlier_set):
+            return ""
+        return f"{number(fmean(ours), metric)} (paper {theirs:g})"
+
+    tables = _grid(
+        "Beside the paper", f"In %. {paper.source} {context}", runs[0], paper.metrics, cell
+    )
+    for table in tables:
+        if table.text_columns == 2:
+            table.rows[:] = [row for row in table.rows if row[1] == paper.outlier_set]
+    return tables

@@ -1,0 +1,111 @@
+"""Weights & Biases: members' curves as they train, then the results, tables and figures."""
+
+import os
+from collections.abc import Mapping, Sequence
+from math import isnan
+from pathlib import Path
+from typing import Any, Self
+
+import requests
+
+from ovnni.errors import OvnniError, check_choice
+from ovnni.evaluation.intervals import Row
+from ovnni.report.console import Console
+from ovnni.report.run_record import RunRecord
+from ovnni.report.tables import headline
+from ovnni.training.plan import Job
+
+
+def result_key(method: str, metric: str, outlier_set: str = "") -> str:
+    return f"{metric}/{outlier_set or 'known'}/{method}"
+
+
+def figure_key(file_name: str) -> str:
+    return f"figures/{Path(file_name).stem}"
+
+
+class TrackedConsole(Console):
+    def __init__(
+        self, slow_run_advice: str, config: Mapping[str, Any], out: Path, sweep: str | None
+    ) -> None:
+        super().__init__(slow_run_advice)
+        self.config, self.out, self.sweep = config, out, sweep
+        self.logged: set[tuple[str, int]] = set()
+
+    def __enter__(self) -> Self:
+        import wandb
+
+        logger = self.config["logger"]
+        check_choice("logger.mode", logger["mode"], ["auto", "online", "offline"])
+        mode = logger["mode"]
+        if mode == "auto":
+            settings = wandb.setup(wandb.Settings(silent=True)).settings
+            has_key = settings.api_key or requests.utils.get_netrc_auth(settings.base_url)
+            mode = os.environ.get("WANDB_MODE", settings.mode if has_key else "offline")
+        try:
+            self.run = wandb.init(
+                project=logger["project"],
+                entity=logger["entity"],
+                group=logger["group"] or self.sweep,
+                name=f"{self.config['name']}-{self.out.name}",
+                config=dict(self.config),
+                dir=self.out,
+                mode=mode,
+                settings=wandb.Settings(silent=True, console="off"),
+            )
+        except wandb.errors.Error as error:
+            raise OvnniError(
+                f"W&B did not start: {error} logger.mode=offline needs no account."
+            ) from error
+        # Members train one after another, so curves run along their epoch, not W&B's own step.
+        for curve in ("train_loss", "validation_loss"):
+            self.run.define_metric(f"{curve}/*", step_metric="epoch")
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        where = (
+            f"offline; upload it with: wandb sync {Path(self.run.dir).parent}"
+            if self.run.offline
+            else self.run.url
+        )
+        self.run.finish(exit_code=int(error[0] is not None))  # Or a sweep's next run would join it.
+        self.note(f"W&B: {where}")
+
+    def epoch_ended(self, job: Job, epoch: int, losses: Mapping[str, Sequence[float]]) -> None:
+        for place, member in enumerate(job.members):
+            self._log_epoch(
+                member.name, member.key, epoch, {k: v[place] for k, v in losses.items()}
+            )
+
+    def finished(self, record: RunRecord) -> None:
+        import wandb
+
+        super().finished(record)
+        for member in record.members:  # Those that were reused, resumed, or trained elsewhere.
+            curves = member["curves"]
+            for epoch, values in enumerate(zip(*curves.values(), strict=True), start=1):
+                self._log_epoch(
+                    member["name"], member["key"], epoch, dict(zip(curves, values, strict=True))
+                )
+        logged: dict[str, Any] = {
+            result_key(row.method, row.metric, row.outlier_set): row.value
+            for row in record.results
+            if not isnan(row.value)
+        }
+        rows = [[*row[:3], *map(float, row[3:]), record.conditions] for row in record.results]
+        logged["results"] = wandb.Table([*Row._fields, "conditions"], rows)
+        for table in headline(record):
+            rows = [[*row, table.caption] for row in table.rows]
+            logged["comparison"] = wandb.Table([*table.header, "Conditions"], rows)
+        for name, caption in record.figures.items():
+            logged[figure_key(name)] = wandb.Image(
+                str(self.out / "figures" / name), caption=caption
+            )
+        self.run.log(logged)
+
+    def _log_epoch(self, name: str, key: str, epoch: int, losses: Mapping[str, float]) -> None:
+        if (key, epoch) not in self.logged:
+            self.logged.add((key, epoch))
+            self.run.log(
+                {"epoch": epoch, **{f"{c}/{name} {key[:4]}": v for c, v in losses.items()}}
+            )

@@ -1,0 +1,1 @@
+"""Objectives, LightningModules, the member store, and scheduling over devices."""

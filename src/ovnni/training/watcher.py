@@ -1,0 +1,33 @@
+"""How a run tells a console or a logger what it is doing."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from ovnni.training.plan import Job, Plan
+
+Item = TypeVar("Item")
+
+
+class Watcher:
+    """Ignores everything."""
+
+    def planned(self, plan: Plan) -> None:
+        pass
+
+    def note(self, text: str) -> None:
+        pass
+
+    def track(self, items: Iterable[Item], title: str, total: int) -> Iterable[Item]:
+        return items
+
+    def job_started(self, job: Job, steps_done: int, steps: int, flops_after: float) -> None:
+        """`flops_after` is the training that this device has left once `job` is done."""
+
+    def stepped(self) -> None:
+        pass
+
+    def epoch_ended(self, job: Job, epoch: int, losses: Mapping[str, Sequence[float]]) -> None:
+        """`losses` has a value for each member of the job."""
+
+    def job_ended(self) -> None:
+        pass
