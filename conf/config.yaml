@@ -16,6 +16,7 @@ name: default
 seed: 0
 keep: 0.95 # The share of known inputs that a saved model's threshold keeps.
 bootstrap: 200 # Resamples behind each interval.
+ensemble_size: null # N + 1, as many networks as OVNNI has.
 temperature_scaling: [] # Methods that also get a row and a model named <method>_scaled.
 paper: null # The published figures that the report shows beside ours.
 parallel: members # members, ddp or slurm
@@ -44,6 +45,7 @@ init:
 
 recipe:
   epochs: 10
+  steps: 0 # With epochs: null, train for as many epochs as it takes to make this many steps.
   batch_size: 128
   optimizer: adam # adam, adamw or sgd
   learning_rate: 1.0e-3

@@ -1,4 +1,4 @@
 adversarial_ensemble:
-  size: null # N + 1
+  size: ${ensemble_size}
   recipe:
     adversarial: 0.01 # On a 0-to-1 pixel scale.

@@ -1,2 +1,2 @@
 deep_ensemble:
-  size: null # N + 1
+  size: ${ensemble_size}

@@ -1,2 +1,2 @@
 ensemble_heads:
-  size: null # N + 1
+  size: ${ensemble_size}

@@ -1,2 +1,2 @@
 entropy:
-  size: null # N + 1
+  size: ${ensemble_size}

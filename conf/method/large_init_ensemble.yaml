@@ -1,2 +1,2 @@
 large_init_ensemble:
-  size: null # N + 1
+  size: ${ensemble_size}

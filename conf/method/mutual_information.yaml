@@ -1,2 +1,2 @@
 mutual_information:
-  size: null # N + 1
+  size: ${ensemble_size}

@@ -1,3 +1,3 @@
 sine_ensemble:
-  size: null # N + 1
+  size: ${ensemble_size}
   activation: sine

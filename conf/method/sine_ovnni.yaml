@@ -1,2 +1,3 @@
 sine_ovnni:
-  size: 1 # Of the all-vs-all factor.
+  size: 5 # Sine members in the all-vs-all factor.
+  sine_one_vs_all: false

@@ -95,7 +95,10 @@ def run(
     """Returns None on all of torchrun's ranks but the first."""
     setup = _setup(experiment, hardware)
     members = {name: method.members(setup) for name, method in experiment.methods.items()}
-    wanted = [*members.values(), *(study.members(setup) for study in experiment.studies)]
+    wanted = [
+        *members.values(),
+        *(study.members(setup, experiment.methods) for study in experiment.studies),
+    ]
     plan = (torchrun_world() or World()).from_first(
         lambda: make_plan((member for group in wanted for member in group), store)
     )
@@ -165,7 +168,9 @@ def _on_each_rank(this: _Run, watcher: Watcher, world: World) -> RunRecord | Non
             gallery, {name: each.records for name, each in evaluations.items()}, predictors, reader
         )
         for study in experiment.studies:
-            record.results += study.run(Materials(this.setup, reader, gallery, predictors))
+            record.results += study.run(
+                Materials(this.setup, experiment.methods, predictors, reader, gallery)
+            )
 
     for name, predictor in predictors.items():
         saving.save(predictor, this.out / "models" / name)

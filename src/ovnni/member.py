@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
+from math import ceil
 from typing import Any, Self
 
 from torch import nn
@@ -76,7 +77,8 @@ class Augmentation:
 
 @dataclass(frozen=True)
 class Recipe:
-    epochs: int = 10
+    epochs: int | None = 10
+    """None is as many as it takes to make `steps` steps."""
     batch_size: int = 128
     optimizer: str = "adam"
     learning_rate: float = 1e-3
@@ -84,6 +86,7 @@ class Recipe:
     weight_decay: float = 0
     decay_to_init: float = 0
     """Adds half this times the squared distance from the initial weights to the loss."""
+    steps: int = 0
     class_weights: bool = False
     """Weigh the all-vs-all loss by 1 / ln(1.02 + the class's share), as ENet does."""
     adversarial: float = 0
@@ -95,13 +98,17 @@ class Recipe:
     augmentation: Augmentation = field(default_factory=Augmentation)
 
     def __post_init__(self) -> None:
-        check_number("recipe.epochs", self.epochs, minimum=1, whole=True)
+        length = "steps" if self.epochs is None else "epochs"
+        check_number(f"recipe.{length}", getattr(self, length), minimum=1, whole=True)
         check_number("recipe.batch_size", self.batch_size, minimum=1, whole=True)
         for name in ("learning_rate", "weight_decay", "decay_to_init", "adversarial"):
             check_number(f"recipe.{name}", getattr(self, name))
         check_choice("optimizer", self.optimizer, ["adam", "adamw", "sgd"])
         check_choice("schedule", self.schedule, ["constant", "cosine", "one_cycle", "polynomial"])
         check_choice("precision", self.precision, ["auto", "float32", "bf16", "float64"])
+
+    def epochs_for(self, samples: int) -> int:
+        return self.epochs or ceil(self.steps / ceil(samples / self.batch_size))
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """A copy with settings as a config gives them: `augmentation` is a mapping."""
@@ -160,6 +167,11 @@ class Member:
     @cached_property
     def key(self) -> str:
         return digest(STORE_FORMAT, self.description)
+
+    @property
+    def epochs(self) -> int:
+        assert self.recipe.epochs, "Setup turns steps into epochs."
+        return self.recipe.epochs
 
     @property
     def stream(self) -> tuple[object, ...]:

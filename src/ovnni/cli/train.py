@@ -5,6 +5,7 @@ import re
 import secrets
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,13 +13,13 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from ovnni.cli.failures import explain
 from ovnni.errors import OvnniError, bullets, check_choice
 from ovnni.files import write_text
-from ovnni.training.process import prepare_process
+from ovnni.process import prepare_process
 
 PACKAGE = Path(__file__).parents[1]
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1] / "conf"
@@ -36,16 +37,15 @@ def train(arguments: list[str]) -> None:
 
         stamp = (torchrun_world() or World()).from_first(lambda: stamp)
     os.environ |= {"OVNNI_STAMP": stamp, "HYDRA_FULL_ERROR": "1"}
-    sys.argv = ["ovnni train", *_in_order(arguments)]
+    sys.argv = ["ovnni train", *_for_hydra(arguments)]
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(job)()
     except (HydraException, OmegaConfBaseException) as error:
         raise OvnniError(_config_message(error)) from error
 
 
-def _in_order(arguments: list[str]) -> list[str]:
-    """Hydra wants -m before the overrides. A budget has to come after the experiment that it
-    scales down. Paths get quoted, since Hydra's grammar refuses accents and brackets in bare text."""
+def _for_hydra(arguments: list[str]) -> list[str]:
+    """Hydra wants -m before the overrides, and its grammar refuses accents in unquoted text."""
     quoted = []
     for argument in arguments:
         key, _, value = argument.partition("=")
@@ -59,15 +59,7 @@ def _in_order(arguments: list[str]) -> list[str]:
             names = ",".join(f"'{name.strip()}'" for name in value.strip("[]").split(","))
             argument = f"{key}=[{names}]"
         quoted.append(argument)
-    ordered = sorted(quoted, key=lambda argument: argument not in MULTIRUN)
-    appended = [
-        place for place, each in enumerate(ordered) if each.startswith(("+experiment=", "+budget="))
-    ]
-    for place, argument in zip(
-        appended, sorted((ordered[p] for p in appended), reverse=True), strict=True
-    ):
-        ordered[place] = argument
-    return ordered
+    return sorted(quoted, key=lambda argument: argument not in MULTIRUN)
 
 
 def _refuse_shadowed_configs(arguments: list[str]) -> None:
@@ -96,14 +88,26 @@ def _config_message(error: Exception) -> str:
     return re.split(r"\n\s*(?:Config search path|See https|full_key)", str(error))[0].strip()
 
 
+def resolve(config: DictConfig, recipe: str, overrides: Sequence[str]) -> dict[str, Any]:
+    """Plain settings, with the budget applied to those that exist and that the user did not type.
+    Hydra cannot do that itself: a budget depends on the recipe that the experiment chose."""
+    with open_dict(config):
+        changes = config.pop("scale_down", {})
+    typed = {override.partition("=")[0].lstrip("+~") for override in overrides}
+    for key, value in {**changes.get("all", {}), **changes.get(recipe, {})}.items():
+        parent, _, name = key.rpartition(".")
+        node = OmegaConf.select(config, parent)
+        if node and name in node and key not in typed:
+            node[name] = value
+    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+
+
 def job(config: DictConfig) -> None:
     """May run in a launcher's own process, where nothing of `train` has happened."""
     prepare_process()
     state = HydraConfig.get()
     out = Path(state.runtime.output_dir)
-    settings = cast(
-        dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    )
+    settings = resolve(config, state.runtime.choices["recipe"], state.overrides.task)
     group = Path(state.sweep.dir).name if state.mode == RunMode.MULTIRUN else None
     try:
         _run(settings, out, group)

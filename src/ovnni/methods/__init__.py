@@ -3,6 +3,7 @@
 from ovnni.methods.confidnet import ConfidNet
 from ovnni.methods.distances import Mahalanobis, NearestNeighbours
 from ovnni.methods.ensembles import DeepEnsemble, Mcp, SineEnsemble
+from ovnni.methods.fast_ovnni import FastOvnni
 from ovnni.methods.logit_scores import Energy, MaxLogit
 from ovnni.methods.mc_dropout import McDropout
 from ovnni.methods.method import Method
@@ -17,6 +18,7 @@ __all__ = [
     "ConfidNet",
     "DeepEnsemble",
     "Energy",
+    "FastOvnni",
     "Mahalanobis",
     "MaxLogit",
     "McDropout",
@@ -40,6 +42,8 @@ METHODS: dict[str, Method] = {
     "deep_ensemble": DeepEnsemble(),
     "sine_ensemble": SineEnsemble(),
     "large_init_ensemble": SineEnsemble(activation="relu"),
+    "tanh_ensemble": SineEnsemble(activation="tanh"),
+    "bump_ensemble": SineEnsemble(activation="bump"),
     "adversarial_ensemble": DeepEnsemble(recipe={"adversarial": 0.01}),
     "mc_dropout": McDropout(),
     "tradi": Tradi(),
@@ -57,5 +61,6 @@ METHODS: dict[str, Method] = {
     "ovnni_warm": Ovnni(start="warm"),
     "ovnni_joint": Ovnni(joint=True),
     "sine_ovnni": SineOvnni(),
+    "fast_ovnni": FastOvnni(),
 }
 """By the names that users type. A method's config changes the settings of its entry here."""

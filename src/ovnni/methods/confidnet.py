@@ -17,7 +17,7 @@ class ConfidNet(Method):
     def members(self, setup: Setup) -> list[Member]:
         classifier, base = setup.all_vs_all(), setup.recipe
         recipe = Recipe(
-            min(base.epochs, MAX_EPOCHS),
+            min(classifier.epochs, MAX_EPOCHS),
             base.batch_size,
             learning_rate=1e-4,
             schedule="constant",

@@ -31,22 +31,27 @@ class OneVsAll(Method):
         return ovnni.OneVsAll(networks)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Ovnni(OneVsAll):
-    size: int = 1
-    """Of the all-vs-all factor."""
+    def members(self, setup: Setup) -> list[Member]:
+        all_vs_all = (self.own(setup) if self.start == "scratch" else setup).all_vs_all()
+        return [all_vs_all, *super().members(setup)]
+
+    def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
+        return ovnni.Ovnni(networks[:1], networks[1:])
+
+
+@dataclass(frozen=True, kw_only=True)
+class SineOvnni(Method):
+    """Both papers: OVNNI whose all-vs-all factor is a sine ensemble. `architecture` and `recipe`
+    apply to the sine members; the others are OVNNI's own, and shared with it."""
+
+    size: int = 5
+    sine_one_vs_all: bool = False
+    """Sine members for the one-vs-all factor too, which on MNIST caught fewer outliers."""
 
     def members(self, setup: Setup) -> list[Member]:
-        all_vs_all = self.own(setup) if self.start == "scratch" else setup
-        return [*all_vs_all.ensemble(self.size), *super().members(setup)]
+        sine = self.own(setup.with_large_init("sine"))
+        return [*sine.ensemble(self.size), *(sine if self.sine_one_vs_all else setup).one_vs_all()]
 
     def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
         return ovnni.Ovnni(networks[: self.size], networks[self.size :])
-
-
-@dataclass(frozen=True, kw_only=True)
-class SineOvnni(Ovnni):
-    """Both papers: OVNNI over sine members."""
-
-    def own(self, setup: Setup) -> Setup:
-        return super().own(setup.with_large_init("sine"))

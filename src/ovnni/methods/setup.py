@@ -11,6 +11,7 @@ from ovnni.files import digest
 from ovnni.member import Architecture, Blueprint, Init, Member, Objective, Recipe
 from ovnni.networks.factory import completed
 from ovnni.networks.survey import Survey, survey
+from ovnni.training.reader import cached_grid
 
 MAX_HEAD_EPOCHS = 10
 
@@ -51,6 +52,7 @@ class Setup:
         setup = replace(self, recipe=replace(self.recipe, class_weights=False, adversarial=0))
         ablation = self.benchmark.protocol.unlabelled == "negative"
         names = {(j,): f"{name} vs rest" for j, name in enumerate(self.benchmark.classes)}
+        names = {classes: "warm " * bool(parent) + name for classes, name in names.items()}
         names = {tuple(range(self.classes)): "one-vs-all outputs"} if joint else names
         return [
             setup.member(
@@ -85,14 +87,15 @@ class Setup:
         found = self._survey(blueprint)
         if not trunk and not input_shape:
             self._check_outputs(blueprint, found)
-        positions = prod(trunk.feature_shape[1:]) if trunk else 1
+        samples = len(benchmark.train) * prod(cached_grid(trunk.feature_shape[1:]) if trunk else ())
+        epochs = self.recipe.epochs_for(samples)
         return Member(
             f"{self.label}{name}",
             blueprint,
             found.structure,
             objective,
             self.init,
-            self.recipe,
+            replace(self.recipe, epochs=epochs, steps=0),
             benchmark.digest,
             self.seed,
             index,
@@ -101,7 +104,7 @@ class Setup:
             parent,
             feature_shape=found.feature_shape + (trunk.feature_shape[1:] if trunk else ()),
             parameters=found.parameters,
-            flops=3 * found.flops * positions * len(benchmark.train) * self.recipe.epochs,
+            flops=3 * found.flops * samples * epochs,
         )
 
     def frozen(self, name: str, architecture: Architecture, outputs: int = 0) -> Member:
@@ -126,16 +129,16 @@ class Setup:
         if not architecture and not recipe:
             return self
         changed = self.architecture and self.architecture.with_options(**architecture or {})
-        return replace(
-            self, architecture=changed, recipe=self.recipe.changed(recipe or {}), given=None
-        )
+        label = self.label or f"{next(iter(architecture or recipe or ()))} "
+        new_recipe = self.recipe.changed(recipe or {})
+        return replace(self, architecture=changed, recipe=new_recipe, given=None, label=label)
 
     def on_features(self) -> Self:
         """For heads: on the trunk, or without one on the all-vs-all network's last features."""
         if self.trunk:
             return self
         batch = 1024 if self.benchmark.is_segmentation else 128
-        recipe = Recipe(min(self.recipe.epochs, MAX_HEAD_EPOCHS), batch)
+        recipe = Recipe(min(self.recipe.epochs or MAX_HEAD_EPOCHS, MAX_HEAD_EPOCHS), batch)
         heads = replace(self, architecture=Architecture("mlp"), recipe=recipe, given=None)
         return replace(heads, trunk=self.all_vs_all(), label=f"{self.label}head: ")
 
@@ -148,8 +151,8 @@ class Setup:
         options = {"activation": activation} | (
             {"batch_norm": False} if setup.architecture.name == "mlp" else {}
         )
-        setup = setup.changed(options, {"weight_decay": 0})
-        return replace(setup, init=self.large_init, label=f"{setup.label}{activation} ")
+        setup = replace(setup, init=self.large_init, label=f"{setup.label}{activation} ")
+        return setup.changed(options, {"weight_decay": 0})
 
     def _survey(self, blueprint: Blueprint) -> Survey:
         architecture = blueprint.architecture

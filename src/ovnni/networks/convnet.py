@@ -26,7 +26,7 @@ class ConvNet(nn.Module):
         self.convolutions = nn.Sequential(nn.ZeroPad2d(-margin))
         for inputs, width in pairwise([input_shape[0], *maps]):
             self.convolutions.extend(
-                [nn.Conv2d(inputs, width, 7, padding=3), nn.MaxPool2d(3, stride=2), nn.ReLU()]
+                [nn.Conv2d(inputs, width, 7, padding=3), nn.MaxPool2d(3, 2, padding=1), nn.ReLU()]
             )
         shape = self.convolutions(torch.zeros(1, *input_shape)).shape[1:]
         self.classifier = Mlp(shape, outputs, hidden, activation, dropout=dropout)

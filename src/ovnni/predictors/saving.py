@@ -21,6 +21,7 @@ from ovnni.predictors.confidnet import ConfidNet
 from ovnni.predictors.disagreement import Entropy
 from ovnni.predictors.distances import Mahalanobis, NearestNeighbours
 from ovnni.predictors.ensemble import Ensemble
+from ovnni.predictors.fast_ovnni import FastOvnni
 from ovnni.predictors.logit_scores import Energy, MaxLogit
 from ovnni.predictors.mc_dropout import McDropout
 from ovnni.predictors.ocsvm import OneClassSvm
@@ -38,6 +39,7 @@ RULES: dict[str, type[Rule]] = {
     "energy": Energy,
     "ensemble": Ensemble,
     "entropy": Entropy,
+    "fast_ovnni": FastOvnni,
     "mahalanobis": Mahalanobis,
     "max_logit": MaxLogit,
     "mc_dropout": McDropout,

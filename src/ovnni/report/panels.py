@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 
 import numpy as np
+import safetensors.torch
 import torch
 from matplotlib.patches import Patch
+from torch import Tensor
 
 from ovnni.data.benchmark import Benchmark
+from ovnni.files import atomic_write
 from ovnni.inference.colours import UNKNOWN_COLOUR, VOID_COLOUR, class_colours, painted
 from ovnni.metrics.outcomes import FIRST_OUTLIER_SET
 from ovnni.predictors.predictor import Predictor
@@ -15,6 +18,8 @@ from ovnni.report.style import Gallery
 
 IMAGES = 4
 MAX_LEGEND = 24
+PANEL_ARRAYS = "panels.safetensors"
+"""What the panels show, for W&B's interactive masks."""
 
 
 def panel_images(records: np.ndarray) -> np.ndarray:
@@ -43,11 +48,20 @@ def draw_panels(
     columns, size = 3 + len(shown), (2.3, 2.3 * min(2, height / width) + 0.2)
     chosen = torch.from_numpy(indices)
     images, truth = benchmark.test.read_images(chosen), benchmark.test.read_labels(chosen)
+    maps: dict[str, list[Tensor]] = {
+        "image": [],
+        "truth": list(truth),
+        "label": [],
+        "confidence": [],
+    }
     with gallery.figure("panels", caption, columns * len(images), columns, size) as axes:
         for row, (image, mask) in enumerate(zip(images, truth, strict=True)):
             predictions = {name: predictors[name](image[None].to(device)) for name in shown}
+            maps["image"].append(to_unit(image).expand(3, -1, -1).permute(1, 2, 0).clamp(0, 1))
+            maps["label"].append(predictions[main].label[0].cpu().short())
+            maps["confidence"].append(predictions[main].confidence[0].cpu())
             pictures = {
-                "Image": to_unit(image).expand(3, -1, -1).permute(1, 2, 0).clamp(0, 1),
+                "Image": maps["image"][-1],
                 "Truth": painted(mask, len(benchmark.classes)),
                 f"Prediction: {main}": painted(
                     predictions[main].label[0].cpu(), len(benchmark.classes)
@@ -69,3 +83,5 @@ def draw_panels(
             for _, colour in named
         ]
         figure.legend(patches, [name for name, _ in named], loc="outside lower center", ncols=10)
+    with atomic_write(gallery.folder / PANEL_ARRAYS) as file:
+        file.write(safetensors.torch.save({name: torch.stack(each) for name, each in maps.items()}))

@@ -91,7 +91,7 @@ class RunRecord:
             if isinstance(row.value, Undefined):
                 reasons.setdefault(row.value.reason, {})[row.metric] = None
         lines = [f"Undefined because {why}: {', '.join(names)}." for why, names in reasons.items()]
-        if self.results and not self.outlier_sets:
+        if self.costs and not self.outlier_sets:
             lines.append(
                 "Outlier detection was not measured, since there are no outliers: give "
                 "dataset.outliers or dataset.held_out. The thresholds do not need them."

@@ -145,9 +145,23 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
             "The error in % on known data, with the least confident left out.",
             "error_at_abstention_5 error_at_abstention_10 error_at_abstention_25",
         ),
+        *_studies(runs),
         *_costs(runs),
         *_beside_paper(runs, context),
     ]
+
+
+def _studies(runs: Sequence[RunRecord]) -> list[Table]:
+    rows = [
+        [
+            *row[:3],
+            f"{fmean(r.value for run in runs if (r := run.row(row.method, row.metric, row.outlier_set))):.3f}",
+        ]
+        for row in runs[0].results
+        if row.metric not in LABELS
+    ]
+    header = ["Method", "Outliers", "Measure", "Mean"]
+    return [Table("Studies", runs[0].conditions, header, rows, 3)] if rows else []
 
 
 def _costs(runs: Sequence[RunRecord]) -> list[Table]:

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import requests
+import safetensors.numpy
 
 from ovnni.errors import OvnniError, check_choice
 from ovnni.evaluation.intervals import Row
 from ovnni.report.console import Console
+from ovnni.report.panels import PANEL_ARRAYS
 from ovnni.report.run_record import RunRecord
 from ovnni.report.tables import headline
 from ovnni.training.plan import Job
@@ -101,7 +103,22 @@ class TrackedConsole(Console):
             logged[figure_key(name)] = wandb.Image(
                 str(self.out / "figures" / name), caption=caption
             )
-        self.run.log(logged)
+        self.run.log(logged | (self._masks(record) if record.is_segmentation else {}))
+
+    def _masks(self, record: RunRecord) -> dict[str, Any]:
+        import wandb
+
+        maps = safetensors.numpy.load_file(self.out / "figures" / PANEL_ARRAYS)
+        names = dict(enumerate([*record.classes, "outlier", "void"]))
+        masks = []
+        for image, truth, label in zip(maps["image"], maps["truth"], maps["label"], strict=True):
+            layers = {
+                name: {"mask_data": (labels % len(names)).clip(max=255), "class_labels": names}
+                for name, labels in {"truth": truth, "prediction": label}.items()
+            }
+            masks.append(wandb.Image((255 * image).astype("u1"), masks=layers))
+        confidence = [wandb.Image((255 * each).astype("u1")) for each in maps["confidence"]]
+        return {"masks": masks, "confidence_maps": confidence}
 
     def _log_epoch(self, name: str, key: str, epoch: int, losses: Mapping[str, float]) -> None:
         if (key, epoch) not in self.logged:

@@ -1,36 +1,61 @@
 """The contract of a study."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
+from ovnni.data.benchmark import Benchmark
 from ovnni.data.split import Split
 from ovnni.errors import OvnniError
 from ovnni.evaluation.intervals import Row
+from ovnni.labels import OUTLIER, is_known
 from ovnni.member import Member
-from ovnni.methods import Setup
+from ovnni.methods import Method, Setup
 from ovnni.predictors.predictor import Predictor
 from ovnni.report.style import Gallery
+from ovnni.seeds import generator
 from ovnni.training.reader import Reader
 
 
 @dataclass(frozen=True)
 class Materials:
     setup: Setup
+    methods: Mapping[str, Method]
+    predictors: Mapping[str, Predictor]
     reader: Reader
     gallery: Gallery
-    predictors: Mapping[str, Predictor]
+
+    def over(self, split: Split, compute: Callable[[Tensor], Tensor]) -> Tensor:
+        """`compute` on each batch of a split, joined on axis 0."""
+        return torch.cat([compute(batch.inputs).cpu() for batch in self.reader.batches(split)])
 
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
-    """A paper's figure that takes more than the methods' scores. Like a method, it declares its
-    members, so that they are trained and shared in the same way."""
+    """A paper's figure that takes more than the methods' metrics. Like a method it declares its
+    members, which are trained and shared in the same way; that is also the time to refuse a run."""
 
-    def members(self, setup: Setup) -> list[Member]:
-        raise NotImplementedError
+    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
+        if setup.benchmark.is_segmentation or not setup.benchmark.outlier_sets:
+            raise OvnniError(f"The study {type(self).__name__} needs whole images, and outliers.")
+        return []
 
     def run(self, materials: Materials) -> list[Row]:
         """Draws into the gallery. Any rows join the run's results."""
         raise NotImplementedError
+
+
+def known_test(benchmark: Benchmark, most: int | None = None) -> Split:
+    return _some(benchmark.test, is_known(torch.as_tensor(benchmark.test.labels)), most)
+
+
+def outliers(benchmark: Benchmark, name: str, most: int | None = None) -> Split:
+    split = benchmark.scored[name]
+    return _some(split, torch.as_tensor(split.labels) == OUTLIER, most)
+
+
+def _some(split: Split, chosen: Tensor, most: int | None) -> Split:
+    indices = chosen.nonzero()[:, 0]
+    return split[indices[torch.randperm(len(indices), generator=generator("study"))[:most]]]

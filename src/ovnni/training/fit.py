@@ -47,7 +47,7 @@ def fit(
     checkpoint.restore()
     if compiled:
         module.pack.compile()
-    batches, epochs = module.batches, first.recipe.epochs
+    batches, epochs = module.batches, first.epochs
     validation = _validation_batches(first, reader, batches)
     trainer = make_trainer(
         reader.device,

@@ -40,7 +40,7 @@ class MemberModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         optimizer = make_optimizer(self.pack.parameters(), self.recipe)
-        done, total = (len(self.batches) * n for n in (self.batches.epoch, self.recipe.epochs))
+        done, total = (len(self.batches) * n for n in (self.batches.epoch, self.members[0].epochs))
         schedule = LambdaLR(
             optimizer, lambda n: rate_factor(self.recipe.schedule, (done + n) / total)
         )

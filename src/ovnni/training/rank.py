@@ -10,7 +10,7 @@ import torch
 from torch import distributed
 
 from ovnni.errors import OvnniError
-from ovnni.training.process import prepare_process
+from ovnni.process import prepare_process
 from ovnni.training.world import join
 
 

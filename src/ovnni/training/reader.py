@@ -123,7 +123,7 @@ class Reader:
         if key not in self._features:
             path = self.store.root / "features" / f"{key}.features"
             width, *grid = member.feature_shape
-            shape = (len(split), *_thinned(grid), width)
+            shape = (len(split), *cached_grid(grid), width)
             if not _is_whole(path, shape):
                 with self.store.locked([key]):
                     if not _is_whole(path, shape):
@@ -143,7 +143,7 @@ class Reader:
                 with batch.shared():
                     maps = network.features(batch.inputs)
                 if maps.ndim == 4:
-                    maps = F.interpolate(maps, _thinned(maps.shape[2:]), mode="nearest-exact")
+                    maps = F.interpolate(maps, cached_grid(maps.shape[2:]), mode="nearest-exact")
                 content = maps.movedim(1, -1).cpu().numpy().astype("<f4").tobytes()
                 checksum = zlib.crc32(content, checksum)
                 file.write(content)
@@ -154,7 +154,7 @@ def _read(split: Split, indices: Tensor) -> tuple[Tensor, Tensor | list[Tensor]]
     return split.read_images(indices), split.read_truth(indices)
 
 
-def _thinned(grid: Sequence[int]) -> list[int]:
+def cached_grid(grid: Sequence[int]) -> list[int]:
     stride = ceil((prod(grid) / MAX_CACHED_POSITIONS) ** 0.5)
     return [max(1, side // stride) for side in grid]
 

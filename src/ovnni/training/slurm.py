@@ -14,9 +14,9 @@ from submitit.core.utils import UncompletedJobError
 
 from ovnni.data.benchmark import Benchmark
 from ovnni.errors import OvnniError
+from ovnni.process import prepare_process
 from ovnni.training.hardware import Hardware
 from ovnni.training.plan import Job, Plan
-from ovnni.training.process import prepare_process
 from ovnni.training.reader import Reader
 from ovnni.training.scheduler import TrainingFailedError, attempt, generations
 from ovnni.training.store import Store

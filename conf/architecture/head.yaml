@@ -1,0 +1,5 @@
+name: mlp
+hidden: [256]
+activation: relu
+batch_norm: false
+dropout: 0

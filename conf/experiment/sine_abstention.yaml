@@ -1,0 +1,9 @@
+# @package _global_
+defaults:
+  - mnist_sine
+
+name: sine_abstention
+paper: sine_abstention
+dataset:
+  swap_splits: true
+  outliers: []

@@ -1,0 +1,2 @@
+bump_ensemble:
+  size: ${ensemble_size}

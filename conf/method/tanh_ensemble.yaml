@@ -1,0 +1,2 @@
+tanh_ensemble:
+  size: ${ensemble_size}

@@ -1,0 +1,2 @@
+embeddings:
+  points: 1000

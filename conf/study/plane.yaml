@@ -1,0 +1,3 @@
+plane:
+  size: 50
+  wide: 20000

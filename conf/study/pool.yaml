@@ -1,0 +1,4 @@
+pool:
+  size: 50
+  ensemble: 10
+  draws: 30

@@ -1,0 +1,2 @@
+regression:
+  size: 8

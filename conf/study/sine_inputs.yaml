@@ -1,0 +1,1 @@
+sine_inputs: {}

@@ -1,0 +1,143 @@
+"""Predictions for image files."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+from tqdm import tqdm
+
+from ovnni.data.images import find_images, read_image, text_of
+from ovnni.errors import OvnniError, check_number
+from ovnni.files import atomic_write
+from ovnni.inference.colours import UNKNOWN_COLOUR, class_colours, painted
+from ovnni.labels import OUTLIER
+from ovnni.prediction import Prediction, Scores
+from ovnni.predictors.predictor import Predictor
+from ovnni.preprocessing import resize_images, to_unit
+from ovnni.spreadsheet import csv_rows
+
+BATCH_PIXELS = 2**19
+"""Of inputs in a default batch."""
+HELD_PIXELS = 2**25
+"""A batch ends early once the originals that it keeps for overlays are this large."""
+MAPS = ("masks", "confidence", "overlays")
+
+
+def find_inputs(inputs: Sequence[Path], out: Path, notes: list[str]) -> dict[Path, Path]:
+    """Each image, and a relative name for its maps that no other image has."""
+    own = [(out / folder).resolve() for folder in MAPS]
+    named: dict[Path, Path] = {}
+    taken: set[str] = set()
+    for given in inputs:
+        if not given.exists():
+            raise OvnniError(f"There is no file or folder {given}.")
+        if any(given.resolve().is_relative_to(folder) for folder in own):
+            raise OvnniError(f"{given} is where the predictions go. Choose another --out.")
+        for path in find_images(given, notes) if given.is_dir() else [given]:
+            if path in named or any(path.resolve().is_relative_to(folder) for folder in own):
+                continue
+            relative = path.relative_to(given) if given.is_dir() else Path(path.name)
+            name, count = relative.with_suffix(".png"), 1
+            while str(name).lower() in taken:
+                count += 1
+                name = relative.with_name(f"{relative.stem}_{count}.png")
+            taken.add(str(name).lower())
+            named[path] = name
+    if not named:
+        raise OvnniError(f"Found no image in {', '.join(map(str, inputs))}.")
+    return named
+
+
+@torch.no_grad()
+def predict_files(
+    predictor: Predictor,
+    images: dict[Path, Path],
+    out: Path,
+    batch_size: int | None,
+    device: torch.device,
+) -> list[str]:
+    """Writes `predictions.csv` and any maps. Returns why files were left out."""
+    size = predictor.preprocessing.size
+    batch_size = max(1, BATCH_PIXELS // max(512, prod(size))) if batch_size is None else batch_size
+    check_number("--batch-size", batch_size, minimum=1, whole=True)
+    if predictor.is_segmentation:
+        _claim_map_folders(predictor, out)
+    predictor.to(device)
+    refused: list[str] = []
+    header = ["file", "label", "confidence", "unknown", *["mask"] * predictor.is_segmentation]
+    with csv_rows(out / "predictions.csv", header) as write:
+        for batch in _batches(predictor, list(images), batch_size, refused):
+            inputs = torch.cat([to_unit(resize_images(image[None], size)) for _, image in batch])
+            scores = predictor.scores(inputs.to(device))
+            for place, (path, image) in enumerate(batch):
+                own = Scores(*(each[place, None] for each in scores))
+                prediction = Prediction(
+                    *(each[0].cpu() for each in predictor.finish(own, image.shape[1:]))
+                )
+                if predictor.is_segmentation:
+                    _write_maps(prediction, image, len(predictor.classes), out, images[path])
+                row = [text_of(str(path)), *_summary(prediction, predictor)]
+                write(row + [text_of(f"masks/{images[path]}")] * predictor.is_segmentation)
+    return refused
+
+
+def _batches(
+    predictor: Predictor, paths: list[Path], batch_size: int, refused: list[str]
+) -> Iterator[list[tuple[Path, Tensor]]]:
+    batch, held = [], 0
+    for path in tqdm(paths, "Predicting", unit=" images", disable=None, leave=False):
+        try:
+            batch.append((path, read_image(path, predictor.preprocessing.channels)))
+        except OvnniError as error:
+            refused.append(str(error))
+            continue
+        held += prod(batch[-1][1].shape[1:])
+        if len(batch) == batch_size or held > HELD_PIXELS:
+            yield batch
+            batch, held = [], 0
+    if batch:
+        yield batch
+
+
+def _summary(prediction: Prediction, predictor: Predictor) -> list[object]:
+    """For pixels: the commonest class, the mean confidence and the share that is unknown."""
+    label = predictor.classes[int(prediction.label.flatten().bincount().argmax())]
+    confidence, unknown = (
+        float(x.double().mean()) for x in (prediction.confidence, prediction.unknown)
+    )
+    return [label, confidence, unknown if predictor.is_segmentation else bool(unknown)]
+
+
+def _unknown_value(classes: int) -> int:
+    return 255 if classes < 256 else 65535
+
+
+def _claim_map_folders(predictor: Predictor, out: Path) -> None:
+    """A data set has a masks/ folder too, and --out must not be a way to overwrite it."""
+    legend = out / "legend.csv"
+    if not legend.exists() and (theirs := [name for name in MAPS if (out / name).exists()]):
+        raise OvnniError(f"{out / theirs[0]} is not from ovnni predict. Choose another --out.")
+    classes = len(predictor.classes)
+    with csv_rows(legend, ["value", "name", "r", "g", "b"]) as write:
+        for value, (name, colour) in enumerate(
+            zip(predictor.classes, class_colours(classes), strict=True)
+        ):
+            write([value, name, *colour])
+        write([_unknown_value(classes), "unknown", *UNKNOWN_COLOUR])
+
+
+def _write_maps(prediction: Prediction, image: Tensor, classes: int, out: Path, name: Path) -> None:
+    values = prediction.label.masked_fill(prediction.unknown, _unknown_value(classes)).numpy()
+    mask = Image.fromarray(values.astype("u1" if classes < 256 else "u2"))
+    if classes < 256:
+        colours = [*class_colours(classes), *[UNKNOWN_COLOUR] * (256 - classes)]
+        mask.putpalette([level for colour in colours for level in colour])
+    confidence = Image.fromarray((prediction.confidence * 65535).round().numpy().astype("u2"))
+    paint = painted(prediction.label.masked_fill(prediction.unknown, OUTLIER), classes)
+    overlay = Image.fromarray((image.permute(1, 2, 0) // 2 + paint // 2).contiguous().numpy())
+    for folder, picture in zip(MAPS, (mask, confidence, overlay), strict=True):
+        with atomic_write(out / folder / name) as file:
+            picture.save(file, "PNG", compress_level=2)

@@ -1,0 +1,34 @@
+"""Settings of the whole process."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+def prepare_process() -> None:
+    """For a process that is ours alone: the command, a rank, or a Slurm job."""
+    if not os.environ.get("OVNNI_DEBUG"):
+        warnings.simplefilter("ignore")
+        logging.disable(logging.WARNING)
+    # Threads inherit this when they start, so it has to come before the first parallel operation.
+    torch.set_flush_denormal(True)
+    torch.zeros(2**20).add_(1)
+    torch.set_flush_denormal(False)
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """For the caller's process, where other warnings and logs are not ours to silence."""
+    logger = logging.getLogger("lightning.pytorch")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="lightning|torchmetrics")
+            yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,56 @@
+"""OVNNI's Figure 4: the last features of the all-vs-all and the one-vs-all networks, in 2-D."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from ovnni.evaluation.intervals import Row
+from ovnni.member import Member
+from ovnni.methods import Method, Setup
+from ovnni.predictors.ovnni import Ovnni
+from ovnni.report.style import BLACK, COLOURS, MARKERS
+from ovnni.studies.study import Materials, Study, known_test, outliers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embeddings(Study):
+    points: int = 1000
+    """Known images. There are half as many outliers."""
+
+    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
+        return [*super().members(setup, methods), setup.all_vs_all(), *setup.one_vs_all()]
+
+    def run(self, materials: Materials) -> list[Row]:
+        from sklearn.decomposition import PCA
+        from sklearn.manifold import TSNE
+
+        benchmark = materials.setup.benchmark
+        all_vs_all, *one_vs_all = map(materials.reader.network, self.members(materials.setup, {}))
+
+        def of_predicted_class(inputs: Tensor) -> Tensor:
+            predicted = Ovnni([all_vs_all], one_vs_all)(inputs).log_scores.argmax(1)
+            features = torch.stack([network.features(inputs) for network in one_vs_all])
+            return features[predicted, torch.arange(len(inputs))]
+
+        name = benchmark.outlier_sets[0]
+        splits = known_test(benchmark, self.points), outliers(benchmark, name, self.points // 2)
+        labels = torch.cat([torch.as_tensor(split.labels) for split in splits]).numpy()
+        spaces = {"all-vs-all": all_vs_all.features, "one-vs-all": of_predicted_class}
+        tsne = TSNE(perplexity=min(30, len(labels) / 4), random_state=0)
+        views = product({"PCA": PCA(2, random_state=0), "t-SNE": tsne}.items(), spaces.items())
+        caption = "Last hidden features. One-vs-all ones come from the predicted class's network."
+        with materials.gallery.figure("embeddings", caption, 4, 2, (4.2, 3.4), legend=True) as axes:
+            for ax, ((method, reducer), (space, compute)) in zip(axes, views, strict=True):
+                features = torch.cat([materials.over(split, compute) for split in splits])
+                points = reducer.fit_transform(features.numpy())
+                for j, title in enumerate(benchmark.classes):
+                    style = {"color": COLOURS[j % 11], "marker": MARKERS[j % 12], "linewidth": 0}
+                    ax.scatter(*points[labels == j].T, s=14, label=f"class {title}", **style)
+                ax.scatter(
+                    *points[labels < 0].T, s=9, color=BLACK, marker="x", linewidth=0.6, label=name
+                )
+                ax.set(title=f"{space}, {method}", xlabel=f"{method} 1", ylabel=f"{method} 2")
+        return []

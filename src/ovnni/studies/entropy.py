@@ -1,0 +1,76 @@
+"""The sine paper's Figure 6: predictive entropy as an ensemble grows."""
+
+from collections.abc import Mapping
+from functools import partial
+from math import log
+
+import numpy as np
+from torch import Tensor
+
+from ovnni.errors import OvnniError
+from ovnni.evaluation.intervals import Row
+from ovnni.member import Member
+from ovnni.methods import DeepEnsemble, Method, Setup
+from ovnni.predictors.disagreement import entropy
+from ovnni.predictors.ensemble import Ensemble
+from ovnni.report.style import BLACK, GREY
+from ovnni.studies.study import Materials, Study, known_test, outliers
+
+SIZES = {1: (GREY, ":"), 5: (GREY, "--"), 10: (BLACK, "-")}
+
+
+def ensembles(methods: Mapping[str, Method]) -> dict[str, DeepEnsemble]:
+    found = {name: each for name, each in methods.items() if isinstance(each, DeepEnsemble)}
+    if not found:
+        raise OvnniError("This study needs an ensemble among the methods, such as sine_ensemble.")
+    return found
+
+
+def _entropy(ensemble: Ensemble, inputs: Tensor) -> Tensor:
+    return entropy(ensemble(inputs).log_scores)
+
+
+class EntropyHistograms(Study):
+    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
+        ensembles(methods)
+        return super().members(setup, methods)
+
+    def run(self, materials: Materials) -> list[Row]:
+        setup, methods = materials.setup, ensembles(materials.methods)
+        name = setup.benchmark.outlier_sets[0]
+        splits = {"": known_test(setup.benchmark), name: outliers(setup.benchmark, name)}
+        edges, rows = np.linspace(0, log(setup.classes), 31), []
+        caption = (
+            "The entropy of the mean softmax. Its largest value is the log of the class count."
+        )
+        with materials.gallery.figure(
+            "entropy", caption, 2 * len(methods), len(methods), (3.2, 2.4), True, sharey="row"
+        ) as axes:
+            panels = iter(axes)
+            for outlier_set, split in splits.items():
+                for method, ensemble in methods.items():
+                    ax, networks = (
+                        next(panels),
+                        list(map(materials.reader.network, ensemble.members(setup))),
+                    )
+                    for size in (size for size in SIZES if size <= len(networks)):
+                        nats = materials.over(split, partial(_entropy, Ensemble(networks[:size])))
+                        shares = 100 * np.histogram(nats.clamp(0, edges[-1]), edges)[0] / len(nats)
+                        colour, dash = SIZES[size]
+                        ax.stairs(
+                            shares,
+                            edges,
+                            color=colour,
+                            linestyle=dash,
+                            linewidth=1.4,
+                            label=f"ensemble of {size}",
+                        )
+                        rows.append(
+                            Row(method, outlier_set, f"mean_entropy_of_{size}", float(nats.mean()))
+                        )
+                    ax.set(
+                        title=f"{method}: {outlier_set or 'known'}",
+                        xlabel="Entropy (nats)",
+                        ylabel="Share (%)",
+                    )
+        return rows

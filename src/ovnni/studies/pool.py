@@ -1,0 +1,67 @@
+"""The error bars of the sine paper's Figures 7, 17 and 18."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean, stdev
+
+import torch
+from torch import Tensor
+
+from ovnni.errors import check_number
+from ovnni.evaluation.intervals import Row
+from ovnni.member import Member
+from ovnni.methods import Method, Setup
+from ovnni.metrics.detection import auroc
+from ovnni.metrics.ranking import exact_counts
+from ovnni.networks.network import Network
+from ovnni.predictors.rule import softmax_scores
+from ovnni.report.sweep import POOL_METRIC, neg_log_error
+from ovnni.seeds import generator
+from ovnni.studies.entropy import ensembles
+from ovnni.studies.study import Materials, Study, known_test, outliers
+
+
+def _probabilities(networks: list[Network], inputs: Tensor) -> Tensor:
+    return torch.stack([network(inputs).cpu().double().softmax(1) for network in networks], 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool(Study):
+    """Trains `size` members of each ensemble method, and scores `draws` random ensembles of them."""
+
+    size: int = 50
+    ensemble: int = 10
+    draws: int = 30
+
+    def __post_init__(self) -> None:
+        check_number("study.pool.size", self.size, minimum=self.ensemble + 1, whole=True)
+        check_number("study.pool.draws", self.draws, minimum=2, whole=True)
+
+    def pools(self, setup: Setup, methods: Mapping[str, Method]) -> dict[str, list[Member]]:
+        return {
+            n: replace(each, size=self.size).members(setup)
+            for n, each in ensembles(methods).items()
+        }
+
+    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
+        pooled = [member for pool in self.pools(setup, methods).values() for member in pool]
+        return [*super().members(setup, methods), *pooled]
+
+    def run(self, materials: Materials) -> list[Row]:
+        benchmark, draws, rows = materials.setup.benchmark, generator("pool"), []
+        ranks = torch.rand(self.size, self.draws, generator=draws).argsort(0)
+        shares = (ranks < self.ensemble).double() / self.ensemble
+        splits = [known_test(benchmark), *(outliers(benchmark, n) for n in benchmark.outlier_sets)]
+        for method, pool in self.pools(materials.setup, materials.methods).items():
+            compute = partial(_probabilities, list(map(materials.reader.network, pool)))
+            known, *others = (
+                -softmax_scores((materials.over(split, compute) @ shares).log()).certainty.T.numpy()
+                for split in splits
+            )
+            for name, scores in zip(benchmark.outlier_sets, others, strict=True):
+                pairs = zip(known, scores, strict=True)
+                values = [neg_log_error(auroc(*exact_counts(pair))) for pair in pairs]
+                mean, bar = fmean(values), 2 * stdev(values)
+                rows.append(Row(method, name, POOL_METRIC, mean, mean - bar, mean + bar))
+        return rows

@@ -1,0 +1,154 @@
+"""The sine paper's toy problems: a line in the plane (Figures 1 to 4, 19, 20), and regression."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ovnni.errors import OvnniError
+from ovnni.evaluation.intervals import Row
+from ovnni.member import Init, Member, Objective
+from ovnni.methods import Method, Setup
+from ovnni.report.style import BLACK, BLUE, COLOURS, DASHES, RED
+from ovnni.studies.study import Materials, Study
+
+REACH = 3.0
+GRID = 81
+DRAWN = 4
+"""Single networks shown of each kind."""
+WEIGHT_AND_BIAS_DEVIATIONS = ((3, 1), (0.01, 0.01), (5, 5), (0.01, 1))
+
+
+def _variant(setup: Setup, activation: str, init: Init) -> Setup:
+    return replace(setup, large_init=init).with_large_init(activation)
+
+
+def _outputs(materials: Materials, members: list[Member], points: Tensor) -> Tensor:
+    """(N, axes) -> (M, N, outputs)."""
+    parts = points[..., None, None].to(materials.reader.device).split(1024)
+    networks = map(materials.reader.network, members)
+    return torch.stack([torch.cat([network(part) for part in parts]).cpu() for network in networks])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plane(Study):
+    size: int = 50
+    wide: int = 20_000
+
+    def groups(self, setup: Setup) -> dict[str, list[Member]]:
+        if setup.benchmark.name != "toy_line":
+            raise OvnniError("The plane study needs dataset=toy_line.")
+        init, sine = setup.large_init, setup.with_large_init("sine")
+        slower = {"learning_rate": setup.recipe.learning_rate / 30}  # Or so many units overshoot.
+        return {
+            "ReLU": setup.with_large_init("relu").ensemble(self.size),
+            "sine": sine.ensemble(self.size),
+            "wide": sine.changed({"hidden": [self.wide]}, slower).ensemble(DRAWN),
+            **{
+                f"weights {sigma}, biases {bias}": _variant(
+                    setup, "relu", Init(sigma, bias=bias)
+                ).ensemble(self.size)
+                for sigma, bias in WEIGHT_AND_BIAS_DEVIATIONS
+            },
+            "each its own": _variant(setup, "relu", replace(init, spread=1.5)).ensemble(self.size),
+        }
+
+    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
+        return [member for group in self.groups(setup).values() for member in group]
+
+    def run(self, materials: Materials) -> list[Row]:
+        axis = torch.linspace(-REACH, REACH, GRID)
+        grid = torch.cartesian_prod(axis, axis)
+        maps = {
+            name: _outputs(materials, members, grid).softmax(2)[..., 1]
+            for name, members in self.groups(materials.setup).items()
+        }
+        relu, sine, wide = (maps.pop(name) for name in ("ReLU", "sine", "wide"))
+        kinds = {"ReLU": relu, "sine": sine}
+        singles = {f"{k} network {i + 1}": m for k in kinds for i, m in enumerate(kinds[k][:DRAWN])}
+        means = {f"{kind} ensemble": each.mean(0) for kind, each in kinds.items()}
+        wides = {f"wide sine network {i + 1}": each for i, each in enumerate(wide)}
+        variants = {name: each.mean(0) for name, each in maps.items()}
+        _draw_maps(
+            materials, "plane_networks", "Single networks, trained on the marked points.", singles
+        )
+        _draw_maps(materials, "plane_ensembles", f"The mean of {self.size} networks.", means)
+        _draw_maps(materials, "plane_wide", f"Sine networks of {self.wide:,} units.", wides)
+        _draw_maps(
+            materials,
+            "plane_deviations",
+            f"Means of {self.size} ReLU networks, by initial deviation.",
+            variants,
+            5,
+        )
+
+        far, rows = grid[:, 1].abs() >= 1, []
+        for kind, each in {"relu": relu, "sine": sine, "wide_sine": wide}.items():
+            mean = each.mean(0)[far]
+            rows.append(Row(kind, "", "far_confidence", float(mean.maximum(1 - mean).mean())))
+            rows.append(Row(kind, "", "far_deviation", float(each[:, far].std(0).mean())))
+        return rows
+
+
+def _draw_maps(
+    materials: Materials, name: str, caption: str, maps: Mapping[str, Tensor], columns: int = DRAWN
+) -> None:
+    train = materials.setup.benchmark.test
+    points = torch.as_tensor(train.images).flatten(1)
+    with materials.gallery.figure(name, caption, len(maps), columns, (2.7, 2.5)) as axes:
+        for ax, (title, probability) in zip(axes, maps.items(), strict=True):
+            extent = (-REACH, REACH, -REACH, REACH)
+            drawn = ax.imshow(
+                probability.view(GRID, GRID).T,
+                "RdBu_r",
+                vmin=0,
+                vmax=1,
+                origin="lower",
+                extent=extent,
+            )
+            for label, (colour, marker) in enumerate([(BLUE, "o"), (RED, "^")]):
+                style: dict[str, Any] = {"color": colour, "marker": marker, "edgecolor": "white"}
+                ax.scatter(*points[train.labels == label].T, s=16, linewidth=0.5, **style)
+            ax.set(title=title, xlabel="x", ylabel="y")
+        axes[0].figure.colorbar(drawn, ax=axes, shrink=0.8, label="Probability of the ends' class")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regression(Study):
+    size: int = 8
+
+    def groups(self, setup: Setup) -> dict[str, list[Member]]:
+        if setup.benchmark.name != "toy_curve":
+            raise OvnniError("The regression study needs dataset=toy_curve.")
+        variants = {name: setup.with_large_init(name) for name in ("relu", "sine", "tanh", "bump")}
+        return {
+            name: [
+                each.member(f"regressor {i}", Objective("regression"), 1, index=i)
+                for i in range(self.size)
+            ]
+            for name, each in variants.items()
+        }
+
+    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
+        return [member for group in self.groups(setup).values() for member in group]
+
+    def run(self, materials: Materials) -> list[Row]:
+        train, groups = materials.setup.benchmark.test, self.groups(materials.setup)
+        axis, rows = torch.linspace(-3 * REACH, 3 * REACH, 400), []
+        caption = "Networks with one hidden layer, fitted to the five points from different seeds."
+        with materials.gallery.figure("regression", caption, len(groups), 2, (4.2, 2.6)) as axes:
+            for ax, (activation, members) in zip(axes, groups.items(), strict=True):
+                curves = _outputs(materials, members, axis[:, None])[..., 0]
+                for i, curve in enumerate(curves):
+                    ax.plot(
+                        axis, curve, color=COLOURS[i % 11], linestyle=DASHES[i % 4], linewidth=1
+                    )
+                ax.scatter(
+                    torch.as_tensor(train.images).flatten(), train.labels, color=BLACK, zorder=3
+                )
+                ax.set(title=activation, xlabel="x", ylabel="y", ylim=(-6, 6))
+                far = curves[:, axis.abs() >= REACH]
+                rows.append(Row(activation, "", "far_deviation", float(far.std(0).mean())))
+        return rows
