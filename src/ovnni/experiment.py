@@ -210,7 +210,8 @@ def _blank_record(this: _Run, device: torch.device) -> RunRecord:
     if experiment.methods and not benchmark.is_segmentation and len(benchmark.calibration) < needed:
         notes.append(
             f"Keeping {experiment.keep:.1%} needs {needed} calibration images and there are "
-            f"{len(benchmark.calibration)}, so the models call nothing unknown. Add images or lower keep."
+            f"{len(benchmark.calibration)}, so the models call nothing unknown. "
+            "Add images or lower keep."
         )
     threads = torch.get_num_threads()
     return RunRecord(

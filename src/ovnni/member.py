@@ -125,7 +125,7 @@ class Recipe:
 @dataclass(frozen=True)
 class Objective:
     kind: str
-    """`all_vs_all`, `one_vs_all`, `confidence` (ConfidNet), `regression`, or `frozen` (untrained)."""
+    """`all_vs_all`, `one_vs_all`, `confidence` (ConfidNet), `regression` or `frozen`."""
     classes: tuple[int, ...] = ()
     """One-vs-all: the positive class of each output."""
     unlabelled_negative: bool = False

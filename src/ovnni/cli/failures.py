@@ -11,7 +11,7 @@ from typing import NoReturn
 from ovnni.errors import OvnniError, printable
 
 DISK_ADVICE = {
-    errno.ENOSPC: "The disk is full. Free some space (see `ovnni store`) and run the command again.",
+    errno.ENOSPC: "The disk is full. Free some space (see `ovnni store`) and run again.",
     errno.EDQUOT: "The disk quota is used up. Free some space and run the command again.",
     errno.EFBIG: "The disk takes no more. Free some space and run the command again.",
     errno.EROFS: "It is read-only. Choose a place you can write to, as with paths.store.",

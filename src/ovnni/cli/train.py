@@ -84,7 +84,7 @@ def _config_message(error: Exception) -> str:
         name = unknown[1]
         if name in ("experiment", "budget"):
             return f"Write +{name}=..., with the plus."
-        return f"There is no setting '{name}' to override. `--cfg job` lists them; +{name}=... adds one."
+        return f"There is no setting '{name}'. `--cfg job` lists them, and +{name}=... adds one."
     return re.split(r"\n\s*(?:Config search path|See https|full_key)", str(error))[0].strip()
 
 
@@ -141,9 +141,8 @@ def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
     )
     with console:
         notes = described.benchmark.notes
-        console.note(
-            f"{described.name} on {described.benchmark.name}: {described.budget} budget, seed {described.seed}, {hardware.kind}"
-        )
+        conditions = f"{described.budget} budget, seed {described.seed}, {hardware.kind}"
+        console.note(f"{described.name} on {described.benchmark.name}: {conditions}")
         if notes:
             console.note(f"Notes on the data:\n{bullets(notes, 10)}")
         record = experiment.run(described, out, store, hardware, console)

@@ -16,7 +16,8 @@ from ovnni.data.split import Lazy, Split
 from ovnni.errors import OvnniError, bullets
 from ovnni.files import digest
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass

@@ -46,6 +46,14 @@ def read_class_table(path: Path) -> list[ClassRow]:
     ]
     if headed:
         columns, heading, body = max(headed, key=lambda found: len(found[0]))
+        strangers = [
+            cell for place, cell in enumerate(heading) if cell and place not in columns.values()
+        ]
+        if strangers and len(columns) == 1:
+            # It may well hold the values, and counting rows instead would mislabel every mask.
+            raise OvnniError(
+                f"{path}: what is the column '{strangers[0]}'? Head it 'value', or remove it."
+            )
         rows = [_row(path, line, columns, len(heading)) for line in body if line[1] != heading]
     else:
         for number, cells in (line for lines in readings for line in lines):

@@ -7,11 +7,9 @@ import torch
 
 from ovnni.data.benchmark import Corpus
 from ovnni.data.checks import Findings
-from ovnni.data.images import contents, find_images, image_files, is_image, subfolders, text_of
+from ovnni.data.images import contents, find_images, image_files, subfolders, text_of
 from ovnni.data.layout import (
-    SPLIT_NAMES,
     OutlierFolders,
-    named_folder,
     outlier_folders,
     outlier_splits,
     split_folders,
@@ -24,11 +22,7 @@ def load(root: str, outliers: OutlierFolders = None, development: bool = False) 
     top, findings = Path(str(root)).expanduser(), Findings()
     outlier_sets = outlier_folders(outliers)
     not_classes = {folder.resolve() for folder in outlier_sets.values()}
-    parents = split_folders(top)
-    train = named_folder(top, SPLIT_NAMES["train"])
-    if parents["train"] == top and train and len(subfolders(train)) > 1:
-        if not any(map(is_image, contents(train))):
-            parents = {"train": train}  # It holds class folders, so it is the split after all.
+    parents = split_folders(top, not_classes)
     if top not in parents.values():
         findings.notes += [
             f"Skipped {folder}: not a train, val or test folder."

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ovnni.data.checks import Findings
-from ovnni.data.images import find_images, image_files, subfolders, text_of
+from ovnni.data.images import contents, find_images, image_files, is_image, subfolders, text_of
 from ovnni.data.split import Split
 from ovnni.errors import OvnniError
 
@@ -24,12 +24,16 @@ def named_folder(parent: Path, names: Collection[str]) -> Path | None:
     return found[0] if found else None
 
 
-def split_folders(root: Path) -> dict[str, Path]:
+def split_folders(root: Path, outliers: Collection[Path] = ()) -> dict[str, Path]:
     """The splits that `root` has. Without a train folder, all of it is one to be divided."""
     found = {split: named_folder(root, names) for split, names in SPLIT_NAMES.items()}
-    # 'train' beside 'car' and 'bus' is a class. As a split it has another beside it, or stands alone.
-    if found["train"] and (found["validation"] or found["test"] or len(subfolders(root)) == 1):
-        return {split: folder for split, folder in found.items() if folder}
+    splits = {split: folder for split, folder in found.items() if folder}
+    others = [folder for folder in subfolders(root) if folder.resolve() not in outliers]
+    # Beside 'bus' and 'car', and with images right in it, 'train' is a class.
+    if "train" in splits and (
+        len(splits) > 1 or len(others) == 1 or not any(map(is_image, contents(splits["train"])))
+    ):
+        return splits
     return {"train": root}
 
 

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-Key, Batch = TypeVar("Key"), TypeVar("Batch")
+Key = TypeVar("Key")
+Batch = TypeVar("Batch")
 
 
 class _Calls(Dataset):

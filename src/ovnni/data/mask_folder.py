@@ -15,7 +15,7 @@ from ovnni.data.layout import (
     outlier_splits,
     split_folders,
 )
-from ovnni.data.masks import MaskCoding, pair_by_name, split_of_pairs
+from ovnni.data.masks import Colour, MaskCoding, pair_by_name, split_of_pairs
 from ovnni.errors import OvnniError
 from ovnni.labels import VOID
 
@@ -110,8 +110,8 @@ def mask_coding(rows: list[ClassRow], void: Sequence[int] | None) -> tuple[list[
     if all(row.value is not None for row in rows):
         rows = sorted(rows, key=lambda row: row.value or 0)
     names = list(dict.fromkeys(row.name for row in rows if row.name.lower() not in VOID_NAMES))
-    values = {}
-    colours = {}
+    values: dict[int, int] = {}
+    colours: dict[Colour, int] = {}
     for place, row in enumerate(rows):
         label = names.index(row.name) if row.name in names else VOID
         value = place if row.value is None else row.value

@@ -60,7 +60,7 @@ def _resamples(parts: np.ndarray, replicates: int) -> Iterator[np.ndarray]:
     """All rows, and then resamples within the test split and within each outlier set."""
     yield np.arange(len(parts))
     draws = np.random.default_rng(0)
-    starts, ends = (parts.searchsorted(parts, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    starts, ends = (parts.searchsorted(parts, side) for side in ("left", "right"))
     for _ in range(replicates):
         yield draws.integers(starts, ends)
 

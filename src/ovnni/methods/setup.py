@@ -51,7 +51,9 @@ class Setup:
         """A network for each class, or if `joint` a single one with an output for each."""
         setup = replace(self, recipe=replace(self.recipe, class_weights=False, adversarial=0))
         ablation = self.benchmark.protocol.unlabelled == "negative"
-        names = {(j,): f"{name} vs rest" for j, name in enumerate(self.benchmark.classes)}
+        names: dict[tuple[int, ...], str] = {
+            (j,): f"{name} vs rest" for j, name in enumerate(self.benchmark.classes)
+        }
         names = {classes: "warm " * bool(parent) + name for classes, name in names.items()}
         names = {tuple(range(self.classes)): "one-vs-all outputs"} if joint else names
         return [
@@ -172,6 +174,6 @@ class Setup:
         if found.output_shape != (blueprint.outputs, *grid):
             task = "segmentation" if grid else "classification"
             raise OvnniError(
-                f"The architecture '{blueprint.architecture.name}' gives {found.output_shape} for an "
-                f"image, but {task} on {self.benchmark.name} needs {(blueprint.outputs, *grid)}."
+                f"The architecture '{blueprint.architecture.name}' gives {found.output_shape} for "
+                f"an image, but {task} here needs {(blueprint.outputs, *grid)}."
             )

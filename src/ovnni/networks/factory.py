@@ -68,7 +68,7 @@ def build(blueprint: Blueprint, *, pretrained: bool = False) -> nn.Module:
     if "pretrained" in options:
         options["pretrained"] = options["pretrained"] and pretrained
     body = BUILT_IN[architecture.name](blueprint.input_shape, blueprint.outputs, **options)
-    return body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return body.to(memory_format=torch.channels_last)
 
 
 def pretrained_scale(architecture: Architecture) -> tuple[tuple[float, ...], ...] | None:

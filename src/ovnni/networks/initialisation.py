@@ -11,8 +11,8 @@ def initialise(network: nn.Module, init: Init, generator: torch.Generator) -> No
     """For the fully connected and the plain convolutional network."""
     layers = [each for each in network.modules() if isinstance(each, nn.Linear | nn.Conv2d)]
     *hidden, output = [layer for layer in layers if isinstance(layer, nn.Linear)]
-    deviations = {layer: init.convolutions for layer in layers if isinstance(layer, nn.Conv2d)}
-    named = {**deviations, output: init.output}
+    named = {layer: init.convolutions if isinstance(layer, nn.Conv2d) else None for layer in layers}
+    named[output] = init.output
     if hidden:
         named |= {hidden[-1]: init.last_hidden} | {hidden[0]: init.sigma}
     own_scales = 10 ** (init.spread * (2 * torch.rand(2, generator=generator) - 1))
@@ -20,7 +20,7 @@ def initialise(network: nn.Module, init: Init, generator: torch.Generator) -> No
     for layer in layers:
         is_large = layer in hidden[:1]
         weight_scale, bias_scale = own_scales.tolist() if is_large else (1, 0)
-        deviation = named.get(layer) or (2 / layer.weight[0].numel()) ** 0.5
+        deviation = named[layer] or (2 / layer.weight[0].numel()) ** 0.5
         layer.weight.copy_(torch.randn(layer.weight.shape, generator=generator))
         layer.weight.mul_(deviation * weight_scale)
         if layer.bias is not None:

@@ -102,6 +102,12 @@ class Encoder(nn.Module):
         self.library, self.layers, self.dense = library, list(layers), dense
         if library == "timm":
             self.model = timm_classifier(input_shape, outputs, model, pretrained)
+            patch = getattr(getattr(self.model, "patch_embed", None), "patch_size", (1, 1))
+            if dense and any(
+                side % step for side, step in zip(input_shape[1:], patch, strict=True)
+            ):
+                # The model would drop the last rows and columns, and its map would be off the image.
+                raise OvnniError(f"For {model}, dataset.size must be in multiples of {patch[0]}.")
         else:
             from segmentation_models_pytorch.encoders import get_encoder
 

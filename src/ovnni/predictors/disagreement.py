@@ -16,7 +16,7 @@ def entropy(log_probabilities: Tensor) -> Tensor:
 
 
 class Entropy(Rule):
-    """The certainty is -log H(mean p). With `mutual_information`, it is -log(H(mean p) - mean H(p))."""
+    """The certainty is -log of H(mean p), or for `mutual_information` of that less mean H(p)."""
 
     def __init__(self, networks: Iterable[nn.Module], mutual_information: bool) -> None:
         super().__init__()

@@ -91,7 +91,7 @@ def load(folder: str | Path, *, code: Code | None = None, allow_imports: bool = 
         reader = _Reader(tensors, code or {}, allow_imports)
         for network in saved["networks"]:
             reader.add_network(network)
-        settings = {
+        settings: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in saved["preprocessing"].items()
         }
         predictor = Predictor(

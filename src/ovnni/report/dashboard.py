@@ -1,6 +1,7 @@
 """The W&B dashboard, as code. Its panels are built from a run, so they name keys that it logs."""
 
 from math import isnan
+from typing import Any
 
 import wandb
 import wandb_workspaces.reports.v2 as panels
@@ -15,13 +16,13 @@ SHOWN = ("accuracy", "ece", "auroc", "aupr", "fpr95", "ece_pooled")
 
 
 def workspace(run: RunRecord, entity: str, project: str) -> workspaces.Workspace:
-    keys: dict[tuple[str, str], list[str]] = {}
+    keys: dict[tuple[str, str], list[Any]] = {}
     for row in run.results:
         if row.metric in SHOWN and not isnan(row.value):
             key = result_key(row.method, row.metric, row.outlier_set)
             keys.setdefault((row.metric, row.outlier_set), []).append(key)
     curves = dict.fromkeys(curve for member in run.members for curve in member["curves"])
-    sections = {
+    sections: dict[str, list[Any]] = {
         "Comparison": [
             *[panels.WeavePanelSummaryTable(table_name="comparison")] * bool(run.results),
             *(

@@ -32,7 +32,7 @@ class Section:
 
 
 def find_runs(places: Sequence[Path]) -> dict[Path, RunRecord]:
-    runs = {}
+    runs: dict[Path, RunRecord] = {}
     for place in places:
         if not (found := sorted(place.rglob("run.json"))):
             raise OvnniError(f"There is no finished run in {place}: it holds no run.json.")

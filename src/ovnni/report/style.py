@@ -1,4 +1,4 @@
-"""One look for all figures. Colours are safe for colour-blind readers, and lines differ in print."""
+"""One look for all figures, legible in print and to colour-blind readers."""
 
 import zlib
 from collections.abc import Iterator

@@ -112,22 +112,25 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
     promise = "Neighbouring pixels are correlated, so that share is an aim and no promise."
     if not first.is_segmentation:
         promise = "That share holds, on average, for new images like the calibration ones."
+    chosen = f"{first.images['calibration']:,} calibration images to keep {first.keep:.1%}"
     return [
         *table(
             "Outlier detection",
-            "In %. Outliers are the positives. 'Accepted at 95' is the share of outliers accepted when 95% of known data is kept.",
+            "In %. Outliers are the positives. 'Accepted at 95' is the share of outliers "
+            "accepted when 95% of known data is kept.",
             "auroc aupr fpr95 outliers_accepted_at_95 outliers_accepted_at_98",
         ),
         *table(
             "Difference from MCP",
-            "In points, paired on the same images. * marks a 95% interval that excludes zero in every run.",
+            "In points, paired on the same images. * marks a 95% interval that "
+            "excludes zero in every run.",
             "accuracy auroc aupr fpr95 ece_pooled",
             difference,
         ),
         *table("Known classes", "In %, but for NLL and Brier.", "accuracy miou ece nll brier aurc"),
         *table(
             "The saved threshold on the test data",
-            f"In %. It was chosen on {first.images['calibration']:,} calibration images to keep {first.keep:.1%} of known data. {promise}",
+            f"In %. It was chosen on {chosen} of known data. {promise}",
             "known_kept accuracy_kept outliers_accepted",
         ),
         *table(
@@ -154,11 +157,13 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
 def _studies(runs: Sequence[RunRecord]) -> list[Table]:
     rows = [
         [
-            *row[:3],
-            f"{fmean(r.value for run in runs if (r := run.row(row.method, row.metric, row.outlier_set))):.3f}",
+            method,
+            outlier_set,
+            name,
+            f"{fmean(r.value(method, name, outlier_set) for r in runs):.3f}",
         ]
-        for row in runs[0].results
-        if row.metric not in LABELS
+        for method, outlier_set, name, *_ in runs[0].results
+        if name not in LABELS
     ]
     header = ["Method", "Outliers", "Measure", "Mean"]
     return [Table("Studies", runs[0].conditions, header, rows, 3)] if rows else []

@@ -28,7 +28,7 @@ def _probabilities(networks: list[Network], inputs: Tensor) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class Pool(Study):
-    """Trains `size` members of each ensemble method, and scores `draws` random ensembles of them."""
+    """Trains `size` members of each ensemble method, and scores `draws` ensembles of them."""
 
     size: int = 50
     ensemble: int = 10

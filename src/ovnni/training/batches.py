@@ -33,11 +33,12 @@ class Images:
 
 @dataclass(frozen=True)
 class FeatureRows:
-    """A trunk's cached features (N, D), a row for each image or position. Only `used` ones count."""
+    """A trunk's cached features (N, D), a row for each image or position."""
 
     features: Tensor
     labels: Tensor
     used: Tensor
+    """The rows that the loss may see."""
 
     def __len__(self) -> int:
         return len(self.used)

@@ -115,9 +115,7 @@ def make_module(
     batches.workers = reader.workers if from_files else 0
     batches.shard, batches.shards = shard, first.replicas
     if len(source) // len(batches) < batches.shards:
-        raise OvnniError(
-            f"Batches of {len(source) // len(batches)} cannot be shared by {batches.shards} devices."
-        )
+        raise OvnniError(f"recipe.batch_size is too small to share among {batches.shards} devices.")
 
     pack = PackedMlp(cast(list[Mlp], bodies)) if is_packable(first) else Alone(bodies[0])
     pack.train()  # Lightning keeps the mode that it is given.

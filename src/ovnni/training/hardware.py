@@ -87,7 +87,7 @@ def make_trainer(device: torch.device, precision: str = "float32", **options: An
 @contextmanager
 def arithmetic(*, tf32: bool = False) -> Iterator[None]:
     """Denormals, which Adam's moments decay into, slow some CPUs severalfold."""
-    backends = torch.backends.cuda.matmul, torch.backends.cudnn
+    backends: tuple[Any, ...] = torch.backends.cuda.matmul, torch.backends.cudnn
     before = [backend.allow_tf32 for backend in backends]
     for backend in backends:
         backend.allow_tf32 = tf32

@@ -57,7 +57,7 @@ def make_plan(wanted: Iterable[Member], store: Store) -> Plan:
     missing = dict.fromkeys(member for member in members if member not in reused)
     damaged = [member for member in missing if store.member_path(member).exists()]
 
-    jobs = []
+    jobs: list[Job] = []
     for job in _interrupted(members, store):
         queued = {member for other in jobs for member in other.members}
         if not missing.keys().isdisjoint(job.members) and queued.isdisjoint(job.members):

@@ -49,7 +49,7 @@ class Cluster:
 
     def train(self, plan: Plan, benchmark: Benchmark, store: Store) -> None:
         """One array for each generation, so that parents finish before their children start."""
-        failures = []
+        failures: list[str] = []
         for jobs in generations(plan):
             tasks = [partial(_train, job, benchmark, store, self.hardware) for job in jobs]
             for job, outcome in zip(jobs, self._array("train", tasks), strict=True):

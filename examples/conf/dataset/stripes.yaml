@@ -1,0 +1,3 @@
+_target_: plugin.stripes
+count: 400
+held_out: [checks]

@@ -1,0 +1,2 @@
+margin:
+  _target_: plugin.Margin

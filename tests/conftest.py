@@ -1,0 +1,80 @@
+import os
+
+# Before torch and wandb are imported. Nothing in the suite may reach beyond this machine.
+os.environ |= {
+    "OMP_NUM_THREADS": "1",
+    "HF_HUB_OFFLINE": "1",
+    "OVNNI_MIRROR": "http://127.0.0.1:9",
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_MODE": "offline",
+    "NO_PROXY": "127.0.0.1",
+}
+for name in ("OVNNI_DATA", "OVNNI_STORE", "OVNNI_DEBUG"):
+    os.environ.pop(name, None)
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+import fake_data  # noqa: E402
+from ovnni.methods import METHODS  # noqa: E402
+from running import train  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def image_run(tmp_path_factory):
+    """Every method, on folders of images and a small network with BatchNorm."""
+    top = tmp_path_factory.mktemp("image_run")
+    fake_data.class_folders(top / "pets")
+    fake_data.write_images(top / "noise", "noise", 12)
+    return train(
+        top,
+        "dataset=folder",
+        f"dataset.root={top / 'pets'}",
+        f"dataset.outliers={top / 'noise'}",
+        "dataset.held_out=[yellow]",
+        "dataset.size=[8,8]",
+        "trunk=none",
+        "architecture.hidden=[24,24]",
+        "architecture.batch_norm=true",
+        "recipe.epochs=12",
+        "recipe.batch_size=16",
+        "recipe.learning_rate=0.01",
+        "ensemble_size=3",
+        "bootstrap=20",
+        "keep=0.8",
+        "temperature_scaling=[mcp,ovnni]",
+        f"method=[{','.join(METHODS)}]",
+    )
+
+
+@pytest.fixture(scope="session")
+def pixel_run(tmp_path_factory):
+    """Every kind of rule that applies to pixels, on ENet, with masks larger than the inputs."""
+    top = tmp_path_factory.mktemp("pixel_run")
+    fake_data.mask_folders(top / "streets")
+    methods = "mcp,ova,ovnni,deep_ensemble,sine_ensemble,mc_dropout,tradi,odin,confidnet,max_logit"
+    return train(
+        top,
+        "dataset=masks",
+        f"dataset.root={top / 'streets'}",
+        "dataset.held_out=[blue]",
+        "dataset.size=[16,24]",
+        "trunk=none",
+        "architecture=enet",
+        "recipe=finetune",
+        "recipe.epochs=3",
+        "recipe.batch_size=4",
+        "recipe.learning_rate=0.01",
+        "ensemble_size=2",
+        "bootstrap=20",
+        "logger=wandb",
+        f"method=[{methods},mahalanobis,knn,mutual_information,ovnni_heads,fast_ovnni]",
+    )

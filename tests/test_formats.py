@@ -1,0 +1,179 @@
+"""The public data sets, on generated files in their real layouts."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import fake_data
+from ovnni.data import bdd, camvid, cifar, constructed, mnist, streethazards
+from ovnni.data.assembly import assemble
+from ovnni.data.augmentation import augment
+from ovnni.data.benchmark import Protocol
+from ovnni.data.split import Split
+from ovnni.errors import OvnniError
+from ovnni.labels import OUTLIER, VOID
+from ovnni.member import Augmentation
+from running import train
+
+CAMVID_EXAMPLES = {
+    "Sky": ((128, 128, 128), 0),
+    "Wall": ((64, 192, 0), 1),
+    "TrafficCone": ((0, 0, 64), 2),
+    "LaneMkgsDriv": ((128, 0, 192), 3),
+    "Truck_Bus": ((192, 128, 192), 8),
+    "Child": ((192, 128, 64), 9),
+    "Void": ((0, 0, 0), 11),
+}
+
+
+def all_labels(split):
+    return split.read_labels(torch.arange(len(split)))
+
+
+def write_camvid_form(root, form):
+    names = sorted(camvid.LABELS, key=str.lower)
+    colours = np.array([colour for colour, _ in CAMVID_EXAMPLES.values()], "u1")
+    colours[-1] = (1, 2, 3) if form == "original" else colours[-1]  # Off the palette, so void.
+    stored = {
+        "segnet": np.array([label for _, label in CAMVID_EXAMPLES.values()], "u1"),
+        "fastai": np.array([names.index(name) for name in CAMVID_EXAMPLES], "u1"),
+    }.get(form, colours)
+    for split, frames in fake_data.CAMVID_FRAMES.items():
+        for frame in frames:
+            image, mask = fake_data.scene(frame, range(len(stored)))
+            image_folder, mask_name = {
+                "segnet": (split, f"{split}annot/{frame}"),
+                "kaggle": (split, f"{split}_labels/{frame}_L"),
+                "original": ("701_StillsRaw_full", f"LabeledApproved_full/{frame}_L"),
+                "fastai": ("images", f"labels/{frame}_P"),
+            }[form]
+            fake_data.save(image, root / image_folder / f"{frame}.png")
+            fake_data.save(stored[mask], root / f"{mask_name}.png")
+    if form == "fastai":
+        (root / "codes.txt").write_text("\n".join(names))
+    return assemble(camvid.load(root), Protocol(["car", "pedestrian", "bicyclist"]))
+
+
+@pytest.mark.parametrize("form", ["kaggle", "original", "fastai"])
+def test_camvids_forms_give_the_same_benchmark(form, tmp_path):
+    segnet, other = (write_camvid_form(tmp_path / name, name) for name in ("segnet", form))
+    assert all_labels(segnet.test).unique().tolist() == [OUTLIER, VOID, 0, 1, 2, 3]
+    assert len(segnet.classes) == 8
+    for split in ("train", "validation", "calibration", "test"):
+        assert getattr(other, split).digest == getattr(segnet, split).digest
+
+
+def test_every_fault_in_masks_is_reported_at_once_before_training(tmp_path):
+    root = fake_data.camvid(tmp_path / "data")
+    first, second, third, _ = sorted((root / "trainannot").iterdir())
+    fake_data.save(np.full((32, 48), 37, "u1"), first)
+    fake_data.save(np.zeros((30, 48), "u1"), second)
+    third.rename(third.with_name("stray.png"))
+    run = train(tmp_path, "+experiment=camvid_ovnni", fails=True)
+    assert f"{first} has value 37" in run.text
+    assert f"{second} is 48x30" in run.text
+    assert f"{third.name} has no mask" in run.text
+    assert "stray.png has no image" in run.text
+    assert not run.store.exists()
+
+
+def test_streethazards_labels_start_at_one_and_images_lose_their_fourth_channel(tmp_path):
+    fake_data.streethazards(tmp_path)
+    benchmark = assemble(streethazards.load(tmp_path / "StreetHazards"), Protocol())
+    stored = np.array(Image.open(tmp_path / "StreetHazards/test/annotations/test/t6/0.png")).astype(
+        int
+    )
+    assert (
+        all_labels(benchmark.test)[1].numpy() == np.where(stored == 14, OUTLIER, stored - 1)
+    ).all()
+    assert (benchmark.preprocessing.channels, benchmark.classes[0]) == (3, "unlabeled")
+    assert benchmark.outlier_sets == ["held_out"]
+
+
+def test_bdd_moves_images_with_outliers_to_test_in_every_layout(tmp_path):
+    held_out, digests = ["train", "motorcycle"], set()
+    layouts = [
+        (),
+        ("seg/images", "seg/train_labels", "_train_id", True),
+        ("images/10k", "labels/sem_seg/masks", ""),
+    ]
+    for index, layout in enumerate(layouts):
+        root = fake_data.bdd(tmp_path / str(index), *layout)
+        corpus = bdd.load(root, held_out)
+        assert [len(split) for split in (corpus.train, corpus.validation, corpus.test)] == [4, 2, 2]
+        benchmark = assemble(corpus, Protocol(held_out))
+        assert all_labels(benchmark.train).unique().tolist() == [VOID, *range(17)]
+        digests.add((benchmark.digest, benchmark.test.digest))
+    assert len(digests) == 1
+
+    (root / "images/10k/train/train0-0a1b.jpg").unlink()
+    assert "has no image" in assemble(bdd.load(root, held_out), Protocol(held_out)).notes[0]
+    (root / "labels/sem_seg/masks/train/train1-0a1b.png").unlink()
+    with pytest.raises(OvnniError, match="has no mask"):
+        assemble(bdd.load(root, held_out), Protocol(held_out))
+
+
+def test_a_cifar_batch_cannot_run_code(tmp_path):
+    fake_data.cifar10(tmp_path)
+    assert cifar.load(tmp_path).outliers["svhn"].images.shape == (15, 3, 32, 32)
+    (tmp_path / "cifar-10-batches-py/test_batch").write_bytes(pickle.dumps(print))
+    with pytest.raises(OvnniError, match=r"builtins\.print"):
+        cifar.load(tmp_path)
+
+
+def test_development_mode_uses_no_test_image_and_only_development_outliers(tmp_path):
+    fake_data.mnist(tmp_path)
+    sets = ["notmnist", "fashion_mnist"]
+    final = assemble(mnist.load(tmp_path, "cache", outliers=sets), Protocol())
+    tuning = assemble(
+        mnist.load(tmp_path, "cache", outliers=sets, development=True), Protocol(development=True)
+    )
+    assert [len(final.outliers[name]) for name in sets] == [20, 60]
+    assert [len(tuning.outliers[name]) for name in sets] == [10, 200]
+    assert (
+        len(torch.cat([tuning.test.images, final.test.images, final.train.images]).unique(dim=0))
+        == 260
+    )
+    assert tuning.digest == final.digest
+    assert "empty.png is unreadable" in final.notes[0]
+
+
+def test_the_constructed_sets_follow_their_definitions(tmp_path):
+    images = torch.randint(
+        100, 256, (200, 1, 8, 8), dtype=torch.uint8, generator=torch.manual_seed(0)
+    )
+    images[..., 0, :], images[..., 1, :] = 2, 3  # Just under and over 0.01.
+    assert constructed.masked(torch.ones(1, 1, 8, 8), images)[0, 0, :, 0].tolist() == [0] + [1] * 7
+    flipped = constructed.flipped_digits(Split(images[:3], torch.tensor([3, 4, 8])))
+    assert torch.equal(
+        flipped, torch.stack([images[0].flip(2), images[1].flip(2), images[1].flip(1)])
+    )
+
+    flat = torch.tensor([0, 255], dtype=torch.uint8).view(2, 1, 1, 1).expand(2, 1, 8, 8)
+
+    def roughness(kind):
+        made = constructed.generated(kind, flat, 20, "test", tmp_path / "a")
+        assert torch.equal(made, constructed.generated(kind, flat, 20, "test", tmp_path / "b"))
+        assert made.shape == (20, 1, 8, 8)
+        return (made[..., 1:-1, 1:-1].diff() != 0).float().mean()
+
+    assert roughness("pseudo_mnist_1") < 0.25 < 0.4 < roughness("independent_pixels") < 0.6
+    assert roughness("iid_noise") > 0.95
+    assert len(list((tmp_path / "a").glob("*.safetensors"))) == 3
+
+
+@pytest.mark.parametrize(
+    "how",
+    [Augmentation(flip=True, shift=3), Augmentation(scale=(0.6, 1.7), crop=(30, 40), flip=True)],
+)
+def test_augmentation_moves_image_and_mask_together_and_pads_with_void(how):
+    torch.manual_seed(0)
+    masks = torch.from_numpy(fake_data.scene("x", range(5))[1]).short().expand(16, -1, -1)
+    images, moved = augment((masks[:, None] + 1).expand(-1, 3, -1, -1) / 10, masks, how)
+    assert ((10 * images[:, 0]).round() - 1 == moved).float().mean() > 0.9
+    assert (images[:, 0][moved == VOID] == 0).all()
+    assert VOID in moved
+    assert len(moved.unique(dim=0)) > 8

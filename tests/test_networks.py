@@ -1,0 +1,92 @@
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from ovnni.errors import OvnniError
+from ovnni.member import Architecture, Blueprint
+from ovnni.networks.enet import Up
+from ovnni.networks.factory import build
+from ovnni.networks.network import Memo, Network, remembering
+
+
+def built(name, shape, outputs=5, **options):
+    return build(Blueprint(Architecture(name, options), shape, outputs))
+
+
+def test_every_parameter_of_pspnet_gets_a_gradient_and_its_stride_is_8():
+    torch.manual_seed(0)
+    pspnet = built("smp", (3, 50, 66), model="pspnet", encoder="tu-resnet50.a1_in1k", dropout=0.1)
+    for layer in pspnet.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            nn.init.ones_(layer.weight)  # timm starts each residual branch switched off.
+    logits = pspnet(torch.randn(2, 3, 50, 66))
+    logits.square().mean().backward()
+    assert logits.shape == (2, 5, 50, 66)
+    assert [
+        name for name, p in pspnet.named_parameters() if p.grad is None or not p.grad.any()
+    ] == []
+    assert pspnet.segmenter.encoder(torch.randn(1, 3, 64, 64))[-1].shape == (1, 2048, 8, 8)
+
+
+def test_enet_has_the_papers_size_and_takes_odd_sides():
+    enet = built("enet", (3, 45, 61), 11)
+    assert 0.34e6 < sum(p.numel() for p in enet.parameters()) < 0.38e6
+    assert enet(torch.randn(2, 3, 45, 61)).shape == (2, 11, 45, 61)
+
+
+def test_enets_scatter_is_max_unpooling():
+    up, inputs = Up(8, 4, 0).eval(), torch.randn(2, 8, 3, 5)
+    _, indices = F.max_pool2d(torch.randn(2, 4, 6, 10), 2, return_indices=True)
+    expected = torch.relu(up.branch(inputs) + F.max_unpool2d(up.skip(inputs), indices, 2))
+    torch.testing.assert_close(up(inputs, indices), expected)
+
+
+def test_the_cifar_resnet_keeps_its_resolution_through_the_stem():
+    resnet = built("cifar_resnet", (3, 32, 32)).eval()
+    assert resnet.forward_features(torch.randn(1, 3, 32, 32)).shape == (1, 2048, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "shape"),
+    [
+        ("smp", {"model": "unet", "encoder": "resnet18"}, (2, 5, 48, 80)),
+        ("timm", {"model": "test_vit", "pretrained": True}, (2, 5)),
+        ("encoder", {"model": "test_vit", "dense": True, "layers": [-2, -1]}, (2, 128, 3, 5)),
+        (
+            "encoder",
+            {"library": "smp", "model": "resnet18", "dense": True, "layers": [-2, -1]},
+            (2, 768, 3, 5),
+        ),
+    ],
+)
+def test_library_networks_build_by_name_without_a_download(name, options, shape):
+    assert built(name, (3, 48, 80), **options)(torch.randn(2, 3, 48, 80)).shape == shape
+
+
+def test_a_size_that_would_misalign_a_transformers_map_is_refused():
+    with pytest.raises(OvnniError, match="multiples of 14"):
+        built("encoder", (3, 50, 56), 0, dense=True)
+
+
+@pytest.mark.parametrize("model", ["hf-hub:someone/resnet18", "local-dir:resnet18", "resnet1800"])
+def test_only_registered_timm_names_are_taken(model):
+    with pytest.raises(OvnniError, match="Unknown timm model"):
+        built("timm", (3, 8, 8), model=model)
+
+
+def test_a_trunk_runs_once_for_all_its_heads_and_features_keep_their_places():
+    blueprint = Blueprint(Architecture("mlp", {"hidden": [6]}), (3,), 2)
+    trunk, calls = Network("trunk", blueprint, build(blueprint)), []
+    trunk.body.register_forward_hook(lambda *_: calls.append(1))
+    heads = [Network("head", blueprint, built("mlp", (6,)), trunk) for _ in range(3)]
+    inputs = torch.randn(2, 3, 4, 5)
+    with remembering(Memo(inputs)):
+        for network in [*heads, trunk]:
+            network(inputs)
+        assert len(calls) == 1
+        trunk(inputs + 1)
+        assert len(calls) == 2
+    torch.testing.assert_close(
+        trunk.features(inputs)[1, :, 2, 3], trunk.body.layers[:2](inputs[1, :, 2, 3])
+    )

@@ -1,0 +1,106 @@
+"""Two CPU processes over gloo, on loopback."""
+
+import socket
+
+import numpy as np
+import pytest
+import torch
+
+import fake_data
+from running import TINY, finish, start, stored_members, train, train_in_subprocess
+
+
+def torchrun():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    return (
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    )
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+
+
+def two_ranks(top, *overrides, how="plain"):
+    if how == "torchrun":
+        return train_in_subprocess(top, *overrides, launcher=torchrun())
+    return train_in_subprocess(top, *overrides, "trainer.devices=2")
+
+
+@pytest.mark.parametrize("how", ["plain", "torchrun"])
+def test_members_shared_over_ranks_give_the_results_of_one_process(how, tmp_path):
+    fake_data.mask_folders(tmp_path / "streets", [("train", 4), ("val", 2), ("test", 7)])
+    overrides = (
+        *("dataset=masks", f"dataset.root={tmp_path / 'streets'}", "dataset.held_out=[blue]"),
+        *("trunk=none", "architecture=enet", "recipe=finetune", "recipe.epochs=1", "bootstrap=5"),
+        *(
+            "dataset.size=[384,384]",
+            "recipe.augmentation.crop=[32,32]",
+            "method=[ovnni,ovnni_warm]",
+        ),
+    )
+    shared, single = (
+        two_ranks(tmp_path / "two", *overrides, how=how),
+        train(tmp_path / "one", *overrides),
+    )
+    assert 0 < shared.text.count("done in") < single.text.count("done in") == 7
+    assert shared.results == pytest.approx(single.results, abs=1e-3, nan_ok=True)
+    assert np.load(shared.out / "records/ovnni.npy")["index"].tolist() == list(range(7))
+
+
+@pytest.mark.parametrize("how", ["plain", "torchrun"])
+def test_ddp_matches_one_process_at_the_same_global_batch(how, tmp_path):
+    overrides = (
+        *TINY,
+        "recipe.precision=float64",
+        "recipe.batch_size=63",
+        "recipe.class_weights=true",
+        "method=[ovnni]",
+    )
+    together, single = (
+        two_ranks(tmp_path / "two", *overrides, "parallel=ddp", how=how),
+        train(tmp_path / "one", *overrides),
+    )
+    ours, theirs = stored_members(together.store), stored_members(single.store)
+    for name in theirs:
+        torch.testing.assert_close(ours[name].tensors, theirs[name].tensors, rtol=0, atol=1e-10)
+        assert ours[name].info["key"] != theirs[name].info["key"]
+    assert together.results == pytest.approx(single.results, abs=1e-6)
+    assert (
+        len(np.load(together.out / "records/ovnni.npy")) == single.record["images"]["test"] == 359
+    )
+
+
+@pytest.mark.parametrize(
+    ("how", "overrides"),
+    [
+        ("plain", ["parallel=members,ddp"]),
+        ("torchrun", ["parallel=members,ddp"]),
+        ("plain", ["parallel=ddp", "hydra/launcher=submitit_local"]),
+    ],
+)
+def test_several_ranks_within_a_multirun(how, overrides, tmp_path):
+    two_ranks(
+        tmp_path,
+        *TINY,
+        "method=[ovnni]",
+        *overrides,
+        f"hydra.sweep.dir={tmp_path / 'sweep'}",
+        "-m",
+        how=how,
+    )
+    assert len(list(tmp_path.glob("sweep/*/results.csv"))) == overrides[0].count(",") + 1
+    assert (tmp_path / "sweep/report.html").exists()
+
+
+def test_a_failure_on_either_rank_fails_the_run_and_keeps_the_rest(tmp_path):
+    overrides = *TINY, "method=[ovnni,large_init_ensemble]", "init.sigma=1e38", "trainer.devices=2"
+    run = finish(start(tmp_path, *overrides), tmp_path)
+    assert (run.status, run.text.count("Error")) == (1, 1), run.text
+    assert len(stored_members(run.store)) == 8

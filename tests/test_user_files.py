@@ -1,0 +1,246 @@
+"""Files as people have them give the same result as clean ones, or a message that says why not."""
+
+import shutil
+import unicodedata
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import fake_data
+from ovnni.data import folder, mask_folder
+from ovnni.data.assembly import assemble
+from ovnni.data.benchmark import Protocol
+from ovnni.data.class_table import ClassRow, read_class_table
+from ovnni.data.images import read_image
+from ovnni.data.split import Lazy
+from ovnni.errors import OvnniError
+from ovnni.labels import VOID
+
+COLOUR = fake_data.scene("colour", [0, 1, 2])[0]
+GREY = COLOUR[..., 0]
+
+
+def rotated_with_exif(path):
+    exif = Image.Exif()
+    exif[274] = 6
+    return fake_data.save(np.rot90(COLOUR).copy(), path.with_suffix(".png"), exif=exif)
+
+
+@pytest.mark.parametrize(
+    ("write", "expected"),
+    [
+        (lambda path: fake_data.save(COLOUR, path.with_suffix(".BMP")), COLOUR),
+        (lambda path: fake_data.save(COLOUR, path.with_suffix(".webp"), lossless=True), COLOUR),
+        (
+            lambda path: fake_data.save(
+                Image.fromarray(COLOUR).convert("RGBA"), path.with_suffix(".png")
+            ),
+            COLOUR,
+        ),
+        (
+            lambda path: fake_data.save(
+                Image.fromarray(COLOUR).convert("CMYK"), path.with_suffix(".tif")
+            ),
+            COLOUR,
+        ),
+        (rotated_with_exif, COLOUR),
+        (lambda path: fake_data.save(GREY, path.with_suffix(".png")), np.dstack([GREY] * 3)),
+        (
+            lambda path: fake_data.save(GREY.astype("u2") * 257, path.with_suffix(".png")),
+            np.dstack([GREY] * 3),
+        ),
+        (
+            lambda path: fake_data.save(
+                GREY.astype(">u2") * np.array(256, ">u2"), path.with_suffix(".tiff")
+            ),
+            np.dstack([GREY] * 3),
+        ),
+    ],
+)
+def test_an_image_reads_as_the_clean_one(write, expected, tmp_path):
+    assert (read_image(write(tmp_path / "image")).permute(1, 2, 0).numpy() == expected).all()
+
+
+def load_folder(root, outliers=None, **protocol):
+    return assemble(folder.load(root, outliers), Protocol(size=(8, 8), **protocol))
+
+
+def test_system_files_and_spellings_of_names_change_nothing(tmp_path):
+    for root, name in {
+        "clean": "café crème",
+        "messy": unicodedata.normalize("NFD", "café crème"),
+    }.items():
+        fake_data.write_images(tmp_path / root / name, "red", 10)
+        fake_data.write_images(tmp_path / root / "train", "blue", 10)
+    messy = tmp_path / "messy"
+    for junk in [".DS_Store", "train/._001.png", "train/Thumbs.db", "__MACOSX/train/002.png"]:
+        (messy / junk).parent.mkdir(parents=True, exist_ok=True)
+        (messy / junk).write_bytes(b"junk")
+    (messy / "train/003.png").rename(messy / "train/003.PNG")
+    clean, found = load_folder(tmp_path / "clean"), load_folder(messy)
+    assert (found.classes, found.notes) == (("café crème", "train"), [])
+    assert (found.digest, found.test.digest) == (clean.digest, clean.test.digest)
+    assert found.test.labels.tolist() == [0, 0, 1, 1]
+    assert load_folder(messy, split_seed=1).test.digest != found.test.digest
+
+
+def test_outlier_folders_may_be_flat_nested_or_inside_the_root(tmp_path):
+    fake_data.class_folders(tmp_path / "pets", 5, 2)
+    fake_data.write_images(tmp_path / "pets/flat", "noise", 3)
+    fake_data.write_images(tmp_path / "nested/a/b", "other", 4)
+    benchmark = load_folder(tmp_path / "pets", ["pets/flat", "nested"], held_out="red")
+    assert {name: len(split) for name, split in benchmark.outliers.items()} == {
+        "flat": 3,
+        "nested": 4,
+    }
+    assert (benchmark.outlier_sets[0], benchmark.notes) == ("held_out", [])
+
+
+def test_a_test_image_never_trains_and_all_problems_come_at_once(tmp_path):
+    fake_data.class_folders(tmp_path, 6, 2)
+    before = load_folder(tmp_path)
+    Image.open(tmp_path / "test/red/000.png").save(tmp_path / "train/red/leak.bmp")
+    (tmp_path / "train/red/cut.png").write_bytes(
+        (tmp_path / "train/red/001.png").read_bytes()[:200]
+    )
+    (tmp_path / "train/red/notes.txt").touch()
+    (tmp_path / "train/loose.png").touch()
+    found = load_folder(tmp_path)
+    assert found.digest == before.digest
+    assert len(found.notes) == 4
+
+    fake_data.write_images(tmp_path / "train/rare", "rare", 2)
+    Image.new("1", (9000, 8000)).save(tmp_path / "train/blue/huge.png")
+    with pytest.raises(OvnniError) as raised:
+        load_folder(tmp_path)
+    for part in [
+        "'rare' has 2",
+        "huge.png",
+        "leak.bmp: the same image as",
+        "cut.png",
+        "notes.txt",
+        "loose.png",
+    ]:
+        assert part in str(raised.value)
+
+
+def test_a_set_too_large_for_memory_is_read_from_its_files(tmp_path, monkeypatch):
+    fake_data.class_folders(tmp_path, 6, 2)
+    train, indices = load_folder(tmp_path).train, torch.tensor([3, 0])
+    resident = train.resident(torch.device("cpu"))
+    assert torch.equal(resident.read_images(indices), train.read_images(indices))
+    monkeypatch.setattr("ovnni.data.split.RESIDENT_BYTES", 1000)
+    assert isinstance(train.resident(torch.device("cpu")).images, Lazy)
+
+
+TABLE = [ClassRow("sky, clear", 0, (1, 2, 3)), ClassRow("café", 5, (255, 0, 16))]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'name,value,r,g,b\n"sky, clear",0,1,2,3\ncafé,5,255,0,16\n',
+        "\ufeffClass Name;ID;Red;Green;Blue;;\r\nsky, clear;0;1;2;3;;\r\n;;;;\r\n café ;5,0;255;0;16",
+        "My classes\n\nindex\tcolor\tlabel\n0\t#010203\tsky, clear\n5\t(255, 0, 16)\tcafe\u0301\n",
+        'label, name, r, g, b\n0, "sky, clear", 1, 2, 3\n5.0, café, 255, 0, 16\n',
+    ],
+)
+def test_class_tables_as_people_save_them(text, tmp_path):
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    assert read_class_table(tmp_path / "t.csv") == TABLE
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("name\ncafé".encode("cp1252"), "not UTF-8"),
+        ("name\ncat".encode("utf-16"), "not UTF-8"),
+        (b"cat,0\ndog,1", "line 1: several columns need a heading row"),
+        (b"name,value\ncat,0\ndog,one", "line 3: 'one' is not a whole number"),
+        (b"name,value\ncat,1.000", "line 2: '1.000' is not a whole number"),
+        (b"name,r,g,b\ncat,0,0,256", "line 2: '256'"),
+        (b"name,value\ncat, black,0", "line 2: 3 cells under 2 headings"),
+        (b"name,code\ncat,7", "'code'"),
+        (b"\n", "lists no class"),
+    ],
+)
+def test_an_ambiguous_class_table_names_the_cause(content, message, tmp_path):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(OvnniError, match=message):
+        read_class_table(tmp_path / "t.csv")
+
+
+MASK = np.array([[0, 1], [2, 255]], "u1")
+PAINTS = {0: (9, 9, 9), 1: (200, 0, 0), 2: (0, 200, 0), 255: (0, 0, 0)}
+PAINTED = np.array([[PAINTS[value] for value in row] for row in MASK.tolist()], "u1")
+
+
+def with_palette(values, palette):
+    mask = Image.fromarray(values)
+    mask.putpalette(palette)
+    return mask
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        MASK,
+        MASK.astype("u2"),
+        np.dstack([MASK] * 3),
+        with_palette(MASK, list(range(256)) * 3),
+        PAINTED,
+        Image.fromarray(PAINTED).convert("RGBA"),
+        Image.fromarray(PAINTED).quantize(4),
+    ],
+)
+def test_masks_as_indices_palette_or_colours(stored, tmp_path):
+    names = {0: "a", 1: "b", 2: "c", 255: "Void"}
+    _, coding = mask_folder.mask_coding([ClassRow(names[v], v, PAINTS[v]) for v in names], None)
+    assert coding.read(fake_data.save(stored, tmp_path / "m.png")).tolist() == [[0, 1], [2, VOID]]
+
+
+def test_binary_masks_and_masks_that_cannot_be_read_as_labels(tmp_path):
+    _, coding = mask_folder.mask_coding([ClassRow("no"), ClassRow("yes")], [255])
+    assert coding.read(fake_data.save(MASK == 1, tmp_path / "m.png")).tolist() == [[0, 1], [0, 0]]
+    for stored, name, message in [
+        (MASK, "m.png", "value 2"),
+        (PAINTED, "m.png", "holds colours"),
+        (MASK, "m.jpg", "JPEG"),
+    ]:
+        with pytest.raises(OvnniError, match=message):
+            coding.read(fake_data.save(stored, tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    ("images", "masks"), [("images/{}", "Masks/{}"), ("{}", "{}annot"), ("{}", "{}_labels")]
+)
+def test_layouts_of_mask_folders(images, masks, tmp_path):
+    fake_data.mask_folders(tmp_path / "usual")
+    for split in ("train", "val", "test"):
+        for kind, place in {"images": images, "masks": masks}.items():
+            shutil.copytree(
+                tmp_path / "usual" / split / kind, tmp_path / "other" / place.format(split)
+            )
+    for mask in (tmp_path / "other" / masks.format("train")).iterdir():
+        mask.rename(mask.with_stem(f"{mask.stem}_mask"))
+    usual = assemble(mask_folder.load("usual"), Protocol())
+    other = assemble(mask_folder.load("other", list(fake_data.TINTS)), Protocol())
+    assert (other.classes, other.digest, other.test.digest) == (
+        usual.classes,
+        usual.digest,
+        usual.test.digest,
+    )
+
+
+def test_masks_of_0_and_255_need_their_values_named(tmp_path):
+    for index in range(5):
+        fake_data.write_pair(
+            tmp_path / f"images/{index}.png", tmp_path / f"masks/{index}.png", [0, 255]
+        )
+    with pytest.raises(OvnniError, match="none has crack"):
+        assemble(mask_folder.load(tmp_path, ["road", "crack"]), Protocol())
+    assert assemble(
+        mask_folder.load(tmp_path, {"road": 0, "crack": 255}), Protocol()
+    ).class_counts.all()
