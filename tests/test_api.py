@@ -17,7 +17,8 @@ EXAMPLES = ROOT / "examples"
 
 def test_the_example_with_an_own_network_runs_quietly_without_hydra():
     program = (
-        f"import runpy, sys; runpy.run_path({str(EXAMPLES / 'own_network.py')!r}, run_name='__main__');"
+        "import runpy, sys;"
+        f"runpy.run_path({str(EXAMPLES / 'own_network.py')!r}, run_name='__main__');"
         "assert 'hydra' not in sys.modules"
     )
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

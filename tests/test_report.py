@@ -1,15 +1,16 @@
 import json
 import re
 import shutil
+import struct
 from statistics import fmean, stdev
 
 import numpy as np
 import pytest
 from wandb.proto import wandb_internal_pb2
-from wandb.sdk.internal.datastore import DataStore
 
 import fake_data
 from ovnni.report import dashboard
+from ovnni.report.papers import PAPERS
 from ovnni.report.run_record import RunRecord
 from ovnni.report.style import look
 from ovnni.report.table import Table
@@ -92,9 +93,7 @@ def test_markdown_and_latex_escape_their_own_syntax():
 
 
 def test_methods_of_one_table_look_different_without_colour():
-    table = (
-        ["mcp", "ocsvm", "mc_dropout", "deep_ensemble", "tradi", "odin", "confidnet", "ova", "ovnni", "sine_ensemble"]
-    )
+    table = PAPERS["ovnni_mnist"].rows.keys() | {"sine_ensemble"}
     assert (
         len({look(name)["color"] for name in table})
         == len({look(name)["marker"] for name in table})
@@ -102,13 +101,26 @@ def test_methods_of_one_table_look_different_without_colour():
     )
 
 
+def wandb_records(path):
+    """After a 7-byte header, the file is a LevelDB log: records in pieces, in blocks of 32 KiB."""
+    content, place, pieces = path.read_bytes(), 7, b""
+    while place + 7 <= len(content):
+        if (room := -place % 32768) in range(1, 7):
+            place += room
+            continue
+        length, kind = struct.unpack_from("<HB", content, place + 4)
+        pieces += content[place + 7 : place + 7 + length]
+        place += 7 + length
+        if kind in (1, 4):  # Whole, or the last piece.
+            yield wandb_internal_pb2.Record.FromString(pieces)
+            pieces = b""
+
+
 def offline_run(out):
     """The group, and every logged row, read back from W&B's own file."""
     (path,) = out.glob("wandb/offline-run-*/*.wandb")
-    log, group, history = DataStore(), None, []
-    log.open_for_scan(str(path))
-    while data := log.scan_data():
-        record = wandb_internal_pb2.Record.FromString(data)
+    group, history = None, []
+    for record in wandb_records(path):
         group = record.run.run_group if record.HasField("run") else group
         if record.HasField("history"):
             history.append(

@@ -153,7 +153,7 @@ def assert_onnx_agrees(model, tmp_path):
             ("image_run", m)
             for m in ("confidnet", "ocsvm", "knn", "mahalanobis", "mutual_information")
         ),
-        *(("pixel_run", m) for m in ("mcp", "deep_ensemble", "sine_ensemble", "ovnni")),
+        ("pixel_run", "mcp"),
     ],
 )
 def test_onnx_runtime_agrees(run, method, request, tmp_path):
@@ -163,7 +163,7 @@ def test_onnx_runtime_agrees(run, method, request, tmp_path):
 @pytest.mark.parametrize(
     "settings",
     [
-        ["trunk.model=test_vit", "dataset.size=[32,48]", "method=[fast_ovnni]"],
+        ["trunk.model=test_vit", "dataset.size=[32,48]", "method=[ovnni,sine_ensemble,fast_ovnni]"],
         [
             "trunk=none",
             "architecture=pspnet",
@@ -175,8 +175,16 @@ def test_onnx_runtime_agrees(run, method, request, tmp_path):
 )
 def test_onnx_runtime_agrees_for_library_networks(settings, tmp_path):
     fake_data.mask_folders(tmp_path / "streets")
-    run = train(tmp_path, "dataset=masks", "dataset.root=streets", "+budget=smoke", *settings)
-    assert_onnx_agrees(next((run.out / "models").iterdir()), tmp_path)
+    run = train(
+        tmp_path,
+        "dataset=masks",
+        "dataset.root=streets",
+        "+budget=smoke",
+        "ensemble_size=2",
+        *settings,
+    )
+    for method in run.record["costs"]:
+        assert_onnx_agrees(run.out / "models" / method, tmp_path)
 
 
 @pytest.mark.parametrize(("method", "why"), [("odin", "gradients"), ("mc_dropout", "masks")])

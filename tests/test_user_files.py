@@ -142,7 +142,7 @@ TABLE = [ClassRow("sky, clear", 0, (1, 2, 3)), ClassRow("café", 5, (255, 0, 16)
     "text",
     [
         'name,value,r,g,b\n"sky, clear",0,1,2,3\ncafé,5,255,0,16\n',
-        "\ufeffClass Name;ID;Red;Green;Blue;;\r\nsky, clear;0;1;2;3;;\r\n;;;;\r\n café ;5,0;255;0;16",
+        "\ufeffClass Name;ID;Red;G;B;;\r\nsky, clear;0;1;2;3;;\r\n;;;;\r\n café ;5,0;255;0;16",
         "My classes\n\nindex\tcolor\tlabel\n0\t#010203\tsky, clear\n5\t(255, 0, 16)\tcafe\u0301\n",
         'label, name, r, g, b\n0, "sky, clear", 1, 2, 3\n5.0, café, 255, 0, 16\n',
     ],

@@ -93,7 +93,7 @@ def run(
     experiment: Experiment, out: Path, store: Store, hardware: Hardware, watcher: Watcher
 ) -> RunRecord | None:
     """Returns None on all of torchrun's ranks but the first."""
-    setup = _setup(experiment, hardware)
+    setup = make_setup(experiment, hardware)
     members = {name: method.members(setup) for name, method in experiment.methods.items()}
     wanted = [
         *members.values(),
@@ -117,7 +117,7 @@ def run(
         return _on_each_rank(this, watcher, world)
 
 
-def _setup(experiment: Experiment, hardware: Hardware) -> Setup:
+def make_setup(experiment: Experiment, hardware: Hardware) -> Setup:
     benchmark, trunk = experiment.benchmark, experiment.trunk
     first = trunk or experiment.architecture
     if first and (scale := pretrained_scale(first)):

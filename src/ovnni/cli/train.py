@@ -25,6 +25,8 @@ PACKAGE = Path(__file__).parents[1]
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1] / "conf"
 """Inside the package in a wheel, and at the top of a checkout."""
 MULTIRUN = ("-m", "--multirun")
+SUBMITIT_TIME = "hydra.launcher.timeout_min=${slurm.time}"
+"""The launcher would end a job after an hour. What the user types comes later, and so wins."""
 
 
 def train(arguments: list[str]) -> None:
@@ -59,6 +61,9 @@ def _for_hydra(arguments: list[str]) -> list[str]:
             names = ",".join(f"'{name.strip()}'" for name in value.strip("[]").split(","))
             argument = f"{key}=[{names}]"
         quoted.append(argument)
+    if any(argument.startswith("hydra/launcher=submitit") for argument in arguments):
+        first = next(place for place, each in enumerate(quoted) if "=" in each and each[0] != "-")
+        quoted.insert(first, SUBMITIT_TIME)
     return sorted(quoted, key=lambda argument: argument not in MULTIRUN)
 
 

@@ -106,7 +106,7 @@ class Encoder(nn.Module):
             if dense and any(
                 side % step for side, step in zip(input_shape[1:], patch, strict=True)
             ):
-                # The model would drop the last rows and columns, and its map would be off the image.
+                # It would drop the last rows and columns, and its map would be off the image.
                 raise OvnniError(f"For {model}, dataset.size must be in multiples of {patch[0]}.")
         else:
             from segmentation_models_pytorch.encoders import get_encoder

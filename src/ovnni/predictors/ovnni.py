@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from ovnni.prediction import Scores
+from ovnni.prediction import Scores, resize_maps
 from ovnni.predictors.rule import (
     Rule,
     argmax_classes,
@@ -51,4 +51,8 @@ class Ovnni(Rule):
         # Heads go first: if the all-vs-all network is their trunk, its logits are then remembered.
         binary_logits = torch.cat([network(inputs) for network in self.one_vs_all], 1)
         logits = (network(inputs) for network in self.all_vs_all)
-        return equation_2(binary_logits, log_mean_softmax(logits, len(self.all_vs_all)))
+        log_probabilities = log_mean_softmax(logits, len(self.all_vs_all))
+        finest = max(binary_logits.shape[2:], log_probabilities.shape[2:])
+        return equation_2(
+            resize_maps(binary_logits, finest), resize_maps(log_probabilities, finest)
+        )

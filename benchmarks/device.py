@@ -1,0 +1,110 @@
+"""Packed MLPs, ENet steps and pixel evaluation on the best device present, each beside a plain
+PyTorch loop on the same generated data."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch.nn import functional as F
+from torchmetrics.classification import BinaryAUROC, BinaryAveragePrecision
+
+from ovnni.data.benchmark import Benchmark
+from ovnni.data.split import Split
+from ovnni.evaluation.loop import evaluate
+from ovnni.labels import OUTLIER
+from ovnni.member import Architecture, Member, Recipe
+from ovnni.methods import Setup
+from ovnni.networks.factory import build
+from ovnni.predictors.ensemble import Ensemble
+from ovnni.predictors.predictor import Predictor
+from ovnni.preprocessing import PIXEL_SCALES, Preprocessing
+from ovnni.process import prepare_process
+from ovnni.training.hardware import Hardware
+from ovnni.training.reader import Reader
+from ovnni.training.store import Store
+from ovnni.training.world import World
+from timing import machine, seconds, train_afresh
+
+HARDWARE = Hardware()
+DEVICE = HARDWARE.device()
+SCALE = 1 if DEVICE.type == "cpu" else 8
+
+
+def generated(count: int, shape: tuple[int, int, int], grid: tuple[int, ...]) -> Benchmark:
+    split = Split(
+        torch.randint(256, (count, *shape), dtype=torch.uint8), torch.randint(10, (count, *grid))
+    )
+    preprocessing = Preprocessing(shape[0], shape[1:], *PIXEL_SCALES["unit"])
+    nothing, two = split[torch.arange(0)], split[torch.arange(2)]
+    return Benchmark(
+        "generated", tuple("0123456789"), split, nothing, two, split, {}, preprocessing
+    )
+
+
+def plain_training(members: list[Member], benchmark: Benchmark) -> None:
+    images, labels = benchmark.train.images.to(DEVICE), benchmark.train.labels.to(DEVICE)
+    for member in members:
+        network = build(member.blueprint).to(DEVICE, memory_format=torch.contiguous_format)
+        optimizer = torch.optim.Adam(network.parameters())
+        for batch in torch.randperm(len(images), device=DEVICE).split(member.recipe.batch_size):
+            optimizer.zero_grad()
+            F.cross_entropy(network(images[batch] / 255), labels[batch]).backward()
+            optimizer.step()
+
+
+def compare(title: str, ours: float, plain: float) -> None:
+    print(f"{title}: {ours:.2f} s, plain loop {plain:.2f} s, {plain / ours:.2f} times as fast")
+
+
+def training(title: str, members: list[Member], benchmark: Benchmark) -> None:
+    ours = seconds(lambda: train_afresh(members, benchmark, DEVICE), 2)
+    compare(title, ours, seconds(lambda: plain_training(members, benchmark), 2))
+
+
+@torch.no_grad()
+def pixel_evaluation(member: Member, benchmark: Benchmark) -> None:
+    test = replace(
+        benchmark.test,
+        labels=benchmark.test.labels.masked_fill(benchmark.test.labels == 9, OUTLIER),
+    )
+    benchmark, network = (
+        replace(benchmark, test=test, has_held_out=True),
+        build(member.blueprint).to(DEVICE).eval(),
+    )
+    predictor = Predictor(
+        Ensemble([network]),
+        benchmark.preprocessing,
+        benchmark.classes,
+        method="mcp",
+        is_segmentation=True,
+    )
+
+    def plain() -> None:
+        metrics = BinaryAUROC(), BinaryAveragePrecision()
+        for images, labels in zip(test.images.split(3), test.labels.split(3), strict=True):
+            doubt = 1 - network(images.to(DEVICE) / 255).softmax(1).amax(1)
+            for metric in metrics:
+                metric.update(doubt, labels.to(DEVICE) == OUTLIER)
+        for metric in metrics:
+            metric.compute()
+
+    with tempfile.TemporaryDirectory() as folder:
+        reader = Reader(benchmark, Store(Path(folder)), DEVICE)
+        ours = seconds(lambda: evaluate({"mcp": predictor}, reader, World(), 0.95), 2)
+    compare(
+        f"all pixel metrics (plain: AUROC and AUPR) on {len(test)} images", ours, seconds(plain, 2)
+    )
+
+
+if __name__ == "__main__":
+    prepare_process()
+    torch.manual_seed(0)
+    print(f"{DEVICE}; {machine()}")
+    digits = generated(20_000 * SCALE, (1, 28, 28), ())
+    training("ten MLPs", Setup(digits, Architecture("mlp"), Recipe(1, 128)).ensemble(10), digits)
+    streets = generated(24 * SCALE, (3, 360, 480), (360, 480))
+    recipe = HARDWARE.resolved(Recipe(1, 4, precision="auto", tf32=True))
+    enet = Setup(streets, Architecture("enet"), recipe).all_vs_all()
+    training(f"{6 * SCALE} ENet steps at 480x360 in {recipe.precision}", [enet], streets)
+    pixel_evaluation(enet, streets)

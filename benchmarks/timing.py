@@ -1,0 +1,46 @@
+"""What the benchmarks share."""
+
+import platform
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from ovnni.data.benchmark import Benchmark
+from ovnni.member import Member
+from ovnni.training.fit import fit
+from ovnni.training.plan import Job
+from ovnni.training.reader import Reader
+from ovnni.training.store import Store
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """The best of `repeats`."""
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        if torch.accelerator.is_available():
+            torch.accelerator.synchronize()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def train_afresh(members: list[Member], benchmark: Benchmark, device: torch.device) -> None:
+    """The real path: Lightning, a checkpoint after each epoch, and the store."""
+    with tempfile.TemporaryDirectory() as folder:
+        assert not fit(Job(tuple(members)), Reader(benchmark, Store(Path(folder)), device))
+
+
+def megabytes(usage: resource.struct_rusage | None = None) -> float:
+    """Peak resident memory."""
+    peak = (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss
+    return peak / 1e6 * (1 if sys.platform == "darwin" else 1024)
+
+
+def machine() -> str:
+    return f"torch {torch.__version__}, {platform.machine()}, {torch.get_num_threads()} threads"
