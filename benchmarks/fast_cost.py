@@ -1,9 +1,9 @@
 """What `fast_ovnni` costs beside one network (`mcp`) on the same trunk, the trunk counted on both
-sides. Arguments are overrides of +experiment=camvid_fast; with dataset.limit=N the trunk's time is
-scaled up from N images, so that the ratio is the whole data set's."""
+sides. Arguments are overrides of +experiment=camvid_fast, such as dataset.limit=60."""
 
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import torch
@@ -12,6 +12,7 @@ from hydra import compose, initialize_config_dir
 from ovnni.cli.settings import read_experiment
 from ovnni.cli.train import CONF, resolve
 from ovnni.experiment import make_setup
+from ovnni.methods import Method, Setup
 from ovnni.predictors.predictor import Predictor
 from ovnni.process import prepare_process
 from ovnni.training.fit import fit
@@ -21,7 +22,22 @@ from ovnni.training.reader import Reader
 from ovnni.training.store import Store
 from timing import machine, seconds
 
-TRAINING_FRAMES = 367
+
+@torch.no_grad()
+def own_costs(method: Method, setup: Setup, reader: Reader) -> tuple[float, float]:
+    """Seconds to fit the rule on the trained head, and to predict one image."""
+    benchmark, networks, started = (
+        setup.benchmark,
+        [reader.network(setup.all_vs_all())],
+        time.perf_counter(),
+    )
+    rule = method.rule(networks, setup, reader)
+    fitting = time.perf_counter() - started
+    predictor = Predictor(
+        rule, benchmark.preprocessing, benchmark.classes, method="", is_segmentation=True
+    )
+    image = benchmark.test.read_images(torch.arange(1)).to(reader.device)
+    return fitting, seconds(lambda: predictor(image), 6)
 
 
 def main(folder: Path) -> None:
@@ -29,37 +45,21 @@ def main(folder: Path) -> None:
         config = compose("config", ["+experiment=camvid_fast", *sys.argv[1:]])
     experiment, hardware = read_experiment(resolve(config, "", [])), Hardware()
     setup = make_setup(experiment, hardware)
-    benchmark, head = setup.benchmark, setup.all_vs_all()
-    reader = Reader(benchmark, Store(folder), hardware.device())
+    reader = Reader(setup.benchmark, Store(folder), hardware.device())
     fit(Job((setup.trunk,)), reader)
+    reader.features(setup.trunk, setup.benchmark.validation)
 
-    splits = benchmark.train, benchmark.validation
-    trunk = seconds(lambda: [reader.features(setup.trunk, split) for split in splits])
-    trunk *= TRAINING_FRAMES / len(benchmark.train)
-    shared = trunk + seconds(lambda: fit(Job((head,)), reader))
-    images, costs = benchmark.test.read_images(torch.arange(2)).to(reader.device), {}
-    for name in ("mcp", "fast_ovnni"):
-        rules, method = [], experiment.methods[name]
-        with torch.no_grad():
-            fitting = seconds(
-                lambda: rules.append(method.rule([reader.network(head)], setup, reader))
-            )
-            predictor = Predictor(
-                rules[0],
-                benchmark.preprocessing,
-                benchmark.classes,
-                method=name,
-                is_segmentation=True,
-            )
-            costs[name] = (
-                shared + fitting * TRAINING_FRAMES / len(benchmark.train),
-                seconds(lambda: predictor(images), 4) / 2,
-            )
-        print(f"{name}: training {costs[name][0]:.0f} s, inference {costs[name][1]:.3f} s an image")
-    training, inference = (
-        ours / one for ours, one in zip(costs["fast_ovnni"], costs["mcp"], strict=True)
+    trunk = seconds(lambda: reader.features(setup.trunk, setup.benchmark.train))
+    head = seconds(lambda: fit(Job((setup.all_vs_all(),)), reader))
+    print(
+        f"{machine()}; {len(setup.benchmark.train)} frames: trunk {trunk:.1f} s, head {head:.1f} s"
     )
-    print(f"ratios: training {training:.2f}, inference {inference:.2f}; {machine()}")
+    one, fast = (
+        own_costs(experiment.methods[name], setup, reader) for name in ("mcp", "fast_ovnni")
+    )
+    training = (trunk + head + fast[0]) / (trunk + head + one[0])
+    print(f"training: {fast[0]:.1f} s more, {training:.2f} times one network's")
+    print(f"inference: {fast[1]:.3f} s against {one[1]:.3f} s, {fast[1] / one[1]:.2f} times")
 
 
 if __name__ == "__main__":

@@ -30,9 +30,7 @@ def run(devices: int) -> tuple[RunRecord, float]:
 if __name__ == "__main__":
     (one, one_whole), (two, two_whole) = run(1), run(2)
     times = one.seconds["training"], two.seconds["training"]
-    print(
-        f"training: {times[0]:.1f} s against {times[1]:.1f} s, {times[0] / times[1]:.2f} times as fast"
-    )
+    print(f"training: {times[0]:.1f} s against {times[1]:.1f} s, {times[0] / times[1]:.2f} times")
     print(f"whole command: {one_whole:.1f} s against {two_whole:.1f} s")
     gap = max(abs(a.value - b.value) for a, b in zip(one.results, two.results, strict=True))
     print(f"largest difference between their results: {gap:.0e}")

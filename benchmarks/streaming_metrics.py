@@ -83,9 +83,8 @@ def real_scores(run: Path) -> None:
             scores.append(-prediction.certainty[0][mask != VOID])
             labels.append(mask[mask != VOID] == OUTLIER)
         found = {name: record.value(method, name, "held_out") for name in NAMES}
-        print(
-            f"{method}, {sum(map(len, scores)):,} pixels: {errors(found, torch.cat(scores), torch.cat(labels))}"
-        )
+        off = errors(found, torch.cat(scores), torch.cat(labels))
+        print(f"{method}, {sum(map(len, scores)):,} pixels: {off}")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,6 @@ CMD ["train"]
 
 FROM base AS cpu
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-# hadolint ignore=DL3013
 RUN pip install --constraint /opt/ovnni/constraints.txt --index-url "$TORCH_INDEX" torch torchvision \
     && pip install --constraint /opt/ovnni/constraints.txt /opt/ovnni
 USER 1000
@@ -28,6 +27,5 @@ USER 1000
 FROM base AS cuda
 ENV NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
-# hadolint ignore=DL3013
 RUN pip install --constraint /opt/ovnni/constraints.txt /opt/ovnni
 USER 1000

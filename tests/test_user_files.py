@@ -163,6 +163,7 @@ def test_class_tables_as_people_save_them(text, tmp_path):
         (b"name,r,g,b\ncat,0,0,256", "line 2: '256'"),
         (b"name,value\ncat, black,0", "line 2: 3 cells under 2 headings"),
         (b"name,code\ncat,7", "'code'"),
+        (b"bottle\nlabel\ncap", "is 'label' a heading or a class"),
         (b"\n", "lists no class"),
     ],
 )

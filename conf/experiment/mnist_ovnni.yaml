@@ -9,3 +9,4 @@ paper: ovnni_mnist
 architecture:
   hidden: [200, 200, 200]
   batch_norm: true
+  dropout: 0.1

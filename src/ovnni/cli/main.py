@@ -1,6 +1,7 @@
 """`ovnni`. Each command imports what it needs when it runs."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -50,6 +51,10 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # A name must not end a run in any locale.
     with short_messages():
         if argv and argv[0] == "train":
             from ovnni.cli.train import train

@@ -6,6 +6,8 @@ from typing import Any
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
+from ovnni.cli.failures import explain, fail
+
 
 class SweepReport(Callback):
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
@@ -13,6 +15,10 @@ class SweepReport(Callback):
         from ovnni.training.world import torchrun_world
 
         folder, world = Path(config.hydra.sweep.dir), torchrun_world()
-        if (not world or world.rank == 0) and any(folder.rglob("run.json")):
+        if world and world.rank:
+            return
+        try:
             write_report(find_runs([folder]), folder)
-            print(f"\nThe sweep's report is {folder / 'report.html'}")
+        except Exception as error:  # Hydra would make a mere warning of it.
+            fail(f"Error: the sweep ran, but its report failed: {explain(error)}")
+        print(f"\nThe sweep's report is {folder / 'report.html'}")

@@ -80,9 +80,11 @@ def _refuse_shadowed_configs(arguments: list[str]) -> None:
 
 
 def _config_message(error: Exception) -> str:
-    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
-        group, _, name = error.missing_cfg_file.rpartition("/")
-        check_choice(group, name, error.options)
+    if isinstance(error, MissingConfigException) and "/" in (error.missing_cfg_file or ""):
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        check_choice(
+            group, name, error.options or sorted(p.stem for p in CONF.glob(f"{group}/*.yaml"))
+        )
     if isinstance(error, MissingMandatoryValue):
         return f"Set {error.full_key}."
     if unknown := re.match(r"Could not override '([^'@]+)", str(error)):

@@ -39,13 +39,17 @@ def read_class_table(path: Path) -> list[ClassRow]:
 
     readings = [_lines(path, text, delimiter) for delimiter in ",;\t|"]
     headed = [
-        (columns, lines[place][1], lines[place + 1 :])
+        (columns, place, cells, lines[place + 1 :])
         for lines in readings
         for place, (_, cells) in enumerate(lines[:20])
         if "name" in (columns := _columns(cells))
     ]
     if headed:
-        columns, heading, body = max(headed, key=lambda found: len(found[0]))
+        columns, place, heading, body = max(headed, key=lambda found: len(found[0]))
+        if place and len(heading) == 1:
+            raise OvnniError(
+                f"{path}: is '{heading[0]}' a heading or a class? Make 'name' the first line."
+            )
         strangers = [
             cell for place, cell in enumerate(heading) if cell and place not in columns.values()
         ]

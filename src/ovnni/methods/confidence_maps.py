@@ -32,13 +32,14 @@ def _on_validation(rule: Rule, reader: Reader) -> tuple[Tensor, Tensor, Tensor, 
     return log_scores, certainty, labels, right
 
 
-def with_confidence_map(rule: Rule, reader: Reader) -> Rule:
+def with_confidence_map(rule: Rule, reader: Reader, *, is_log_odds: bool = False) -> Rule:
     """For a score that is no probability: the sigmoid of the standardised score, shifted until the
-    mean confidence is the accuracy. Being monotone, it changes no ranking."""
+    mean confidence is the accuracy. Being monotone, it changes no ranking. Log-odds have
+    the right scale already, and are only shifted."""
     _, certainty, _, right = _on_validation(rule, reader)
-    slope = 1 / (float(certainty.std(correction=0)) or 1)
+    slope = 1.0 if is_log_odds else 1 / (float(certainty.std(correction=0)) or 1)
     centred = slope * (certainty - certainty.mean())
-    shift = brentq(lambda by: float((centred + by).sigmoid().mean() - right.mean()), -1e3, 1e3)
+    shift = brentq(lambda by: float((centred + by).sigmoid().mean() - right.mean()), -1e6, 1e6)
     return Rescaled(rule, slope, shift - slope * float(certainty.mean()))
 
 

@@ -71,4 +71,4 @@ class FastOvnni(Method):
         rule = fast_ovnni.FastOvnni(
             network, prototypes, self.slope, float(torch.stack(offsets).mean()), smooth
         )
-        return with_confidence_map(rule.to(reader.device), reader)
+        return with_confidence_map(rule.to(reader.device), reader, is_log_odds=True)

@@ -28,8 +28,10 @@ class OneClassSvm(Method):
     def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
         from sklearn.svm import OneClassSVM
 
-        logits, _ = reader.sample(setup.benchmark.train, networks[0], self.samples)
-        gamma = 1 / (logits.shape[1] * float(logits.var(correction=0)))  # scikit-learn's 'scale'.
+        logits, labels = reader.sample(setup.benchmark.train, networks[0], self.samples)
+        # A kernel as wide as all the data would also accept the gap between the classes.
+        spread = sum(logits[labels == j].var(0, correction=0).sum() for j in labels.unique())
+        gamma = len(labels.unique()) / max(float(spread), 1e-6)
         svm = OneClassSVM(gamma=gamma, nu=self.nu).fit(logits.numpy())
         support, weights = (
             torch.tensor(a).float() for a in (svm.support_vectors_, svm.dual_coef_[0])

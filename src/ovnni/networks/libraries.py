@@ -45,7 +45,9 @@ def cifar_resnet(
 ) -> nn.Module:
     """A ResNet for 32x32 images: a 3x3 stem of stride 1, and no max-pool."""
     resnet = timm_classifier(input_shape, outputs, model, dropout=dropout)
-    resnet.conv1 = nn.Conv2d(input_shape[0], resnet.conv1.out_channels, 3, padding=1, bias=False)
+    if not hasattr(resnet, "maxpool"):
+        raise OvnniError(f"{model} is not one of timm's ResNets. Use architecture=timm for it.")
+    resnet.conv1 = nn.Conv2d(input_shape[0], resnet.bn1.num_features, 3, padding=1, bias=False)
     resnet.maxpool = nn.Identity()
     return resnet
 
