@@ -110,7 +110,7 @@ def test_the_default_run_is_quiet_and_a_second_one_trains_nothing(tmp_path):
 def test_a_mistake_gets_a_short_message(override, message, tmp_path):
     text = train(tmp_path, *override.split(), fails=True).text
     assert message in text.partition("Error: ")[2]
-    assert text.partition("Error: ")[2].count("\n") <= 2
+    assert text.partition("Error")[2].count("\n") == 1
 
 
 def test_a_diverged_member_is_named_and_its_packmates_are_kept(tmp_path):

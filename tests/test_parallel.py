@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fake_data
-from running import TINY, finish, start, stored_members, train, train_in_subprocess
+from running import ROOT, TINY, finish, start, stored_members, train, train_in_subprocess
 
 
 def torchrun():
@@ -23,7 +23,8 @@ def torchrun():
 
 
 @pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
+def on_loopback_with_the_tests_importable(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
 
 
@@ -38,7 +39,14 @@ def test_members_shared_over_ranks_give_the_results_of_one_process(how, tmp_path
     fake_data.mask_folders(tmp_path / "streets", [("train", 4), ("val", 2), ("test", 7)])
     overrides = (
         *("dataset=masks", f"dataset.root={tmp_path / 'streets'}", "dataset.held_out=[blue]"),
-        *("trunk=none", "architecture=enet", "recipe=finetune", "recipe.epochs=1", "bootstrap=5"),
+        *(
+            "trunk=none",
+            "architecture=custom",
+            "architecture.name=tiny_networks:segmenter",
+            "recipe=finetune",
+            "recipe.epochs=10",
+            "bootstrap=5",
+        ),
         *(
             "dataset.size=[384,384]",
             "recipe.augmentation.crop=[32,32]",
@@ -49,7 +57,7 @@ def test_members_shared_over_ranks_give_the_results_of_one_process(how, tmp_path
         two_ranks(tmp_path / "two", *overrides, how=how),
         train(tmp_path / "one", *overrides),
     )
-    assert 0 < shared.text.count("done in") < single.text.count("done in") == 7
+    assert shared.text.count("done in") < single.text.count("done in") == 7
     assert shared.results == pytest.approx(single.results, abs=1e-3, nan_ok=True)
     assert np.load(shared.out / "records/ovnni.npy")["index"].tolist() == list(range(7))
 

@@ -9,4 +9,3 @@ paper: ovnni_mnist
 architecture:
   hidden: [200, 200, 200]
   batch_norm: true
-  dropout: 0.1

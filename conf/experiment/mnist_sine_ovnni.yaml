@@ -7,5 +7,5 @@ defaults:
 name: mnist_sine_ovnni
 method:
   sine_ovnni:
-    architecture: {hidden: [200, 600], dropout: 0}
+    architecture: {hidden: [200, 600]}
     recipe: {epochs: 6, optimizer: adam, learning_rate: 2.0e-3}

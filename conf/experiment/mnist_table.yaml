@@ -8,5 +8,5 @@ defaults:
 name: mnist_table
 method:
   sine_ensemble: # The members of mnist_sine.
-    architecture: {hidden: [200, 200], dropout: 0}
+    architecture: {hidden: [200, 200]}
     recipe: {epochs: 15, optimizer: adam, learning_rate: 1.0e-3, augmentation: {shift: 0}}

@@ -1,6 +1,6 @@
-# Tuned on notMNIST's letters A and B and on FashionMNIST's training split.
-epochs: 8
+# Tuned on validation images; docs/papers.md says against which outliers.
+epochs: 6
 optimizer: adamw
 learning_rate: 3.0e-3
-weight_decay: 0.1
+weight_decay: 0.5
 augmentation: {shift: 1}

@@ -15,16 +15,14 @@ from ovnni.data.benchmark import Benchmark
 from ovnni.errors import OvnniError, check_choice, check_number
 from ovnni.evaluation.intervals import with_intervals
 from ovnni.evaluation.loop import evaluate, seconds_per_image
-from ovnni.evaluation.records import totaller
 from ovnni.files import atomic_write
 from ovnni.member import Architecture, Init, Member, Recipe, with_ancestors
 from ovnni.methods import Method, Setup
 from ovnni.methods.confidence_maps import with_temperature
-from ovnni.metrics.outcomes import FIRST_OUTLIER_SET
 from ovnni.networks.factory import pretrained_scale
 from ovnni.predictors import saving
 from ovnni.predictors.predictor import Predictor
-from ovnni.report import figures, panels
+from ovnni.report.figures import draw_all
 from ovnni.report.page import write_report
 from ovnni.report.run_record import Cost, RunRecord
 from ovnni.report.style import Gallery
@@ -38,6 +36,7 @@ from ovnni.training.watcher import Watcher
 from ovnni.training.world import World, launched, torchrun_world, world_size
 
 SCALED = "_scaled"
+RECORDED = ("name", "budget", "seed", "keep", "paper", "settings")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,34 +148,34 @@ def _on_each_rank(this: _Run, watcher: Watcher, world: World) -> RunRecord | Non
     if device.type == "cuda":
         torch.cuda.set_device(device)
     reader = Reader(benchmark, this.store, device, this.hardware.reading_workers, watcher)
-    record, started = _blank_record(this, device), time.monotonic()
 
+    started = time.monotonic()
     scheduler.train(this.plan, reader, this.hardware, world)
-    record.seconds["training"] = time.monotonic() - started
+    trained = time.monotonic()
 
     with arithmetic(), torch.no_grad():
         predictors = _predictors(this, reader)
         evaluations = evaluate(predictors, reader, world, experiment.keep) if predictors else {}
         if world.rank:
             return None
+        given = {name: getattr(experiment, name) for name in RECORDED}
+        record = RunRecord.about(benchmark, device, **given)
+        record.add_members([*this.plan.reused, *this.plan.to_train], this.store)
+        record.costs = _costs(this, predictors, reader)
         record.results, record.differences = with_intervals(
             evaluations, benchmark, experiment.bootstrap
         )
-        _add_costs(record, this, predictors, reader)
         gallery = Gallery(this.out / "figures", record.figures)
-        _draw(
-            gallery, {name: each.records for name, each in evaluations.items()}, predictors, reader
-        )
+        draw_all(gallery, evaluations, predictors, reader)
+        materials = Materials(this.setup, experiment.methods, predictors, reader, gallery)
         for study in experiment.studies:
-            record.results += study.run(
-                Materials(this.setup, experiment.methods, predictors, reader, gallery)
-            )
+            record.results += study.run(materials)
 
     for name, predictor in predictors.items():
         saving.save(predictor, this.out / "models" / name)
         with atomic_write(this.out / "records" / f"{name}.npy") as file:
             np.save(file, evaluations[name].records)
-    record.seconds["evaluation"] = time.monotonic() - started - record.seconds["training"]
+    record.seconds = {"training": trained - started, "evaluation": time.monotonic() - trained}
     record.save(this.out)
     write_report({this.out: record}, this.out)
     return record
@@ -200,76 +199,10 @@ def _predictors(this: _Run, reader: Reader) -> dict[str, Predictor]:
     }
 
 
-def _blank_record(this: _Run, device: torch.device) -> RunRecord:
-    experiment, benchmark = this.experiment, this.setup.benchmark
-    splits = {
-        name: getattr(benchmark, name) for name in ("train", "validation", "calibration", "test")
-    }
-    notes = list(benchmark.notes)
-    needed = round(1 / (1 - experiment.keep)) - 1
-    if experiment.methods and not benchmark.is_segmentation and len(benchmark.calibration) < needed:
-        notes.append(
-            f"Keeping {experiment.keep:.1%} needs {needed} calibration images and there are "
-            f"{len(benchmark.calibration)}, so the models call nothing unknown. "
-            "Add images or lower keep."
-        )
-    threads = torch.get_num_threads()
-    return RunRecord(
-        name=experiment.name,
-        dataset=benchmark.name,
-        budget=experiment.budget,
-        seed=experiment.seed,
-        classes=list(benchmark.classes),
-        held_out=list(benchmark.protocol.held_out),
-        outlier_sets=benchmark.outlier_sets,
-        input_size=list(benchmark.preprocessing.size),
-        is_segmentation=benchmark.is_segmentation,
-        is_ablation=benchmark.protocol.unlabelled == "negative",
-        is_development=benchmark.protocol.development,
-        images={name: len(split) for name, split in (splits | benchmark.outliers).items()},
-        keep=experiment.keep,
-        paper=experiment.paper,
-        settings={"data": benchmark.digest, **experiment.settings},
-        notes=notes,
-        device=torch.cuda.get_device_name(device)
-        if device.type == "cuda"
-        else f"{device.type}, {threads} thread(s)",
-    )
-
-
-def _add_costs(
-    record: RunRecord, this: _Run, predictors: Mapping[str, Predictor], reader: Reader
-) -> None:
-    infos = {
-        m: read_info(this.store.member_path(m)) for m in [*this.plan.reused, *this.plan.to_train]
-    }
-    record.members = [
-        {
-            "name": member.name,
-            "key": member.key,
-            "seconds": info["seconds"],
-            "curves": info["curves"],
-        }
-        for member, info in infos.items()
-    ]
+def _costs(this: _Run, predictors: Mapping[str, Predictor], reader: Reader) -> dict[str, Cost]:
+    costs = {}
     for name, predictor in predictors.items():
         members = with_ancestors(this.members.get(name) or this.members[name.removesuffix(SCALED)])
-        training = sum(infos[member]["seconds"] for member in members)
-        record.costs[name] = Cost(len(members), training, seconds_per_image(predictor, reader))
-
-
-def _draw(
-    gallery: Gallery,
-    records: Mapping[str, np.ndarray],
-    predictors: Mapping[str, Predictor],
-    reader: Reader,
-) -> None:
-    if not records:
-        return
-    benchmark = reader.benchmark
-    shape = FIRST_OUTLIER_SET + len(benchmark.outlier_sets), len(benchmark.classes)
-    totals = {name: totaller(rows, *shape)(np.arange(len(rows))) for name, rows in records.items()}
-    figures.draw_all(gallery, totals, benchmark.outlier_sets)
-    if benchmark.is_segmentation:
-        indices = panels.panel_images(next(iter(records.values())))
-        panels.draw_panels(gallery, predictors, benchmark, indices, reader.device)
+        training = sum(read_info(this.store.member_path(each))["seconds"] for each in members)
+        costs[name] = Cost(len(members), training, seconds_per_image(predictor, reader))
+    return costs

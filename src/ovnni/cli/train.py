@@ -5,7 +5,8 @@ import re
 import secrets
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,7 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from ovnni.cli.failures import explain
+from ovnni.cli.failures import short_messages
 from ovnni.errors import OvnniError, bullets, check_choice
 from ovnni.files import write_text
 from ovnni.process import prepare_process
@@ -25,6 +26,7 @@ PACKAGE = Path(__file__).parents[1]
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1] / "conf"
 """Inside the package in a wheel, and at the top of a checkout."""
 MULTIRUN = ("-m", "--multirun")
+TEXT_SETTINGS = r"paths\.\w+|hydra\.(run|sweep)\.dir|dataset\.(root|outliers|classes|held_out)"
 SUBMITIT_TIME = "hydra.launcher.timeout_min=${slurm.time}"
 """The launcher would end a job after an hour. What the user types comes later, and so wins."""
 
@@ -40,31 +42,31 @@ def train(arguments: list[str]) -> None:
         stamp = (torchrun_world() or World()).from_first(lambda: stamp)
     os.environ |= {"OVNNI_STAMP": stamp, "HYDRA_FULL_ERROR": "1"}
     sys.argv = ["ovnni train", *_for_hydra(arguments)]
-    try:
+    with _config_messages():
         hydra.main(str(CONF), "config", version_base="1.3")(job)()
-    except (HydraException, OmegaConfBaseException) as error:
-        raise OvnniError(_config_message(error)) from error
 
 
 def _for_hydra(arguments: list[str]) -> list[str]:
-    """Hydra wants -m before the overrides, and its grammar refuses accents in unquoted text."""
-    quoted = []
-    for argument in arguments:
-        key, _, value = argument.partition("=")
-        is_path = re.fullmatch(
-            r"paths\.\w+|hydra\.(run|sweep)\.dir|dataset\.(root|outliers|classes)", key
-        )
-        is_sweep = "," in value and any(flag in arguments for flag in MULTIRUN)
-        if is_path and value not in ("", "null") and value[0] not in "[{'\"" and not is_sweep:
-            argument = f"{key}='" + value.replace("'", r"\'") + "'"
-        elif key == "dataset.held_out" and not value.isascii() and not set(value) & set("'\""):
-            names = ",".join(f"'{name.strip()}'" for name in value.strip("[]").split(","))
-            argument = f"{key}=[{names}]"
-        quoted.append(argument)
+    """Among other things with -m first, since Hydra refuses it between two overrides."""
+    is_sweep = any(flag in arguments for flag in MULTIRUN)
+    quoted = [_with_quotes(argument, is_sweep) for argument in arguments]
     if any(argument.startswith("hydra/launcher=submitit") for argument in arguments):
         first = next(place for place, each in enumerate(quoted) if "=" in each and each[0] != "-")
         quoted.insert(first, SUBMITIT_TIME)
     return sorted(quoted, key=lambda argument: argument not in MULTIRUN)
+
+
+def _with_quotes(argument: str, is_sweep: bool) -> str:
+    """Paths and names stay text, whether they hold an accent, a bracket or only digits."""
+    key, _, value = argument.partition("=")
+    is_text = re.fullmatch(TEXT_SETTINGS, key) and value not in ("", "null", "[]")
+    if not is_text or value[0] in "{'\"" or (is_sweep and "," in value):
+        return argument
+    if value[0] == "[" and set(value) & set("'\""):
+        return argument
+    parts = [part.strip() for part in value[1:-1].split(",")] if value[0] == "[" else [value]
+    text = ",".join("'" + part.replace("'", r"\'") + "'" for part in parts)
+    return f"{key}=[{text}]" if value[0] == "[" else f"{key}={text}"
 
 
 def _refuse_shadowed_configs(arguments: list[str]) -> None:
@@ -77,6 +79,14 @@ def _refuse_shadowed_configs(arguments: list[str]) -> None:
                 raise OvnniError(
                     f"ovnni has configs of these names. Rename yours:\n{bullets(clashes)}"
                 )
+
+
+@contextmanager
+def _config_messages() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise OvnniError(_config_message(error)) from error
 
 
 def _config_message(error: Exception) -> str:
@@ -113,13 +123,11 @@ def job(config: DictConfig) -> None:
     """May run in a launcher's own process, where nothing of `train` has happened."""
     prepare_process()
     state = HydraConfig.get()
-    out = Path(state.runtime.output_dir)
-    settings = resolve(config, state.runtime.choices["recipe"], state.overrides.task)
-    group = Path(state.sweep.dir).name if state.mode == RunMode.MULTIRUN else None
-    try:
-        _run(settings, out, group)
-    except OSError as error:
-        raise OvnniError(explain(error)) from error
+    sweep = Path(state.sweep.dir).name if state.mode == RunMode.MULTIRUN else None
+    # A sweep's other jobs go on after an error, and Hydra says which one failed.
+    with nullcontext() if sweep else short_messages(), _config_messages():
+        settings = resolve(config, state.runtime.choices["recipe"], state.overrides.task)
+        _run(settings, Path(state.runtime.output_dir), sweep)
 
 
 def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
@@ -155,6 +163,4 @@ def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
         record = experiment.run(described, out, store, hardware, console)
         assert record
         console.finished(record)
-        for line in record.notes[len(notes) :]:
-            console.note(line)
         console.note(f"\nOutputs are in {out}: results.csv, report.html, figures/ and models/")

@@ -119,6 +119,7 @@ def _check_sizes(corpus: Corpus, known: list[int]) -> None:
         counts = {f"The class '{corpus.classes[j]}'": int(per_class[j]) for j in known}
     findings.problems += [
         f"{what} has {count} usable training images; splitting it needs at least {needed}."
+        + " If it is meant as outliers, name it in dataset.held_out." * (not corpus.train.has_masks)
         for what, count in counts.items()
         if count < needed
     ]

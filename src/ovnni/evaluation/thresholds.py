@@ -50,7 +50,7 @@ def calibrate(
         return torch.cat([resize_maps(each.certainty[:, None], size) for each in scores], 1)
 
     split = reader.benchmark.calibration
-    sample, _ = reader.sample(split, certainties, SAMPLES, shared_networks(predictors))
+    sample, _ = reader.sample(split, certainties, SAMPLES, shared=shared_networks(predictors))
     if not len(sample):
         raise OvnniError("The calibration images have no known label to choose a threshold on.")
     found = {}

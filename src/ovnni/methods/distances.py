@@ -18,7 +18,7 @@ from ovnni.training.reader import Reader
 
 def training_features(network: Network, reader: Reader, most: int) -> tuple[Tensor, Tensor]:
     compute = partial(distances.deepest_shared_features, network)
-    return reader.sample(reader.benchmark.train, compute, most)
+    return reader.sample(reader.benchmark.train, compute, most, only_through=network.trunk)
 
 
 def class_means_and_whitening(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

@@ -53,7 +53,9 @@ class FastOvnni(Method):
             features = deepest_shared_features(network, inputs)
             return torch.cat([resize_maps(network(inputs), features.shape[2:]), features], 1)
 
-        rows, labels = reader.sample(setup.benchmark.train, logits_and_features, SAMPLES)
+        rows, labels = reader.sample(
+            setup.benchmark.train, logits_and_features, SAMPLES, only_through=network.trunk
+        )
         order = torch.randperm(len(rows), generator=generator("prototypes", setup.seed))
         chosen = {int(j): order[labels[order] == j][:SAMPLES_PER_CLASS] for j in labels.unique()}
         logits, features = rows.tensor_split([setup.classes], 1)

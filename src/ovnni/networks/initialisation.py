@@ -11,7 +11,9 @@ def initialise(network: nn.Module, init: Init, generator: torch.Generator) -> No
     """For the fully connected and the plain convolutional network."""
     layers = [each for each in network.modules() if isinstance(each, nn.Linear | nn.Conv2d)]
     *hidden, output = [layer for layer in layers if isinstance(layer, nn.Linear)]
-    named = {layer: init.convolutions if isinstance(layer, nn.Conv2d) else None for layer in layers}
+    named: dict[nn.Module, float | None] = {
+        layer: init.convolutions if isinstance(layer, nn.Conv2d) else None for layer in layers
+    }
     named[output] = init.output
     if hidden:
         named |= {hidden[-1]: init.last_hidden} | {hidden[0]: init.sigma}

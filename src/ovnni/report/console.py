@@ -59,7 +59,7 @@ class Console(Watcher):
     def finished(self, record: RunRecord) -> None:
         for table in headline(record):
             print_table(table)
-        for line in record.unmeasured:
+        for line in record.caveats:
             self.note(line)
 
     def note(self, text: str) -> None:

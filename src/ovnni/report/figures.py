@@ -1,22 +1,42 @@
-"""The figures that every run gets, from each method's totals."""
+"""The figures that every run gets."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ovnni.evaluation.loop import Evaluation
+from ovnni.evaluation.records import totaller
 from ovnni.metrics.calibration import BINS
 from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG
 from ovnni.metrics.scoreboard import Totals
+from ovnni.predictors.predictor import Predictor
+from ovnni.report.panels import draw_panels, panel_images
 from ovnni.report.style import BLACK, GREY, Gallery, look
+from ovnni.training.reader import Reader
 
 EDGES = np.linspace(0, 1, BINS + 1)
 
 
-def draw_all(gallery: Gallery, totals: Mapping[str, Totals], outlier_sets: Sequence[str]) -> None:
-    if outlier_sets:
-        roc_curves(gallery, totals, outlier_sets)
-    confidence_histograms(gallery, totals, outlier_sets[:1])
-    calibration_curves(gallery, totals, outlier_sets[:1])
+def draw_all(
+    gallery: Gallery,
+    evaluations: Mapping[str, Evaluation],
+    predictors: Mapping[str, Predictor],
+    reader: Reader,
+) -> None:
+    if not evaluations:
+        return
+    benchmark, totals = reader.benchmark, {}
+    sets = benchmark.outlier_sets
+    for name, evaluation in evaluations.items():
+        records = evaluation.records
+        total = totaller(records, FIRST_OUTLIER_SET + len(sets), len(benchmark.classes))
+        totals[name] = total(np.arange(len(records)))
+    if benchmark.is_segmentation:
+        draw_panels(gallery, predictors, benchmark, panel_images(records), reader.device)
+    if sets:
+        roc_curves(gallery, totals, sets)
+    confidence_histograms(gallery, totals, sets[:1])
+    calibration_curves(gallery, totals, sets[:1])
 
 
 def _shares(counts: np.ndarray, of: np.ndarray | float) -> np.ndarray:

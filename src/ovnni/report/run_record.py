@@ -4,15 +4,20 @@ import platform
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
-from math import isnan
+from math import ceil, isnan
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import torch
+
+from ovnni.data.benchmark import Benchmark
 from ovnni.errors import OvnniError
 from ovnni.evaluation.intervals import Row
 from ovnni.files import read_versioned_json, write_json
+from ovnni.member import Member
 from ovnni.metrics import Undefined
 from ovnni.spreadsheet import csv_rows
+from ovnni.training.store import Store, read_info
 
 RUN_FORMAT = 1
 PACKAGES = ("ovnni", "torch", "torchvision", "lightning", "torchmetrics", "timm", "numpy")
@@ -62,6 +67,35 @@ class RunRecord:
         }
     )
 
+    @classmethod
+    def about(cls, benchmark: Benchmark, device: torch.device, **given: Any) -> Self:
+        """A record with no results yet."""
+        names = "train", "validation", "calibration", "test"
+        splits = {name: getattr(benchmark, name) for name in names}
+        splits |= {f"outliers ({name})": split for name, split in benchmark.outliers.items()}
+        cpu = f"{device.type}, {torch.get_num_threads()} thread(s)"
+        return cls(
+            dataset=benchmark.name,
+            classes=list(benchmark.classes),
+            held_out=list(benchmark.protocol.held_out),
+            outlier_sets=benchmark.outlier_sets,
+            input_size=list(benchmark.preprocessing.size),
+            is_segmentation=benchmark.is_segmentation,
+            is_ablation=benchmark.protocol.unlabelled == "negative",
+            is_development=benchmark.protocol.development,
+            images={name: len(split) for name, split in splits.items()},
+            notes=benchmark.notes,
+            device=torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
+            settings={"data": benchmark.digest, **given.pop("settings")},
+            **given,
+        )
+
+    def add_members(self, members: list[Member], store: Store) -> None:
+        for member in members:
+            info = read_info(store.member_path(member))
+            own = {"name": member.name, "key": member.key}
+            self.members.append(own | {name: info[name] for name in ("seconds", "curves")})
+
     @property
     def methods(self) -> list[str]:
         return list(dict.fromkeys(row.method for row in self.results))
@@ -85,7 +119,7 @@ class RunRecord:
         return "; ".join(parts) + "." + f" {ABLATION}" * self.is_ablation
 
     @property
-    def unmeasured(self) -> list[str]:
+    def caveats(self) -> list[str]:
         reasons: dict[str, dict[str, None]] = {}
         for row in self.results:
             if isinstance(row.value, Undefined):
@@ -95,6 +129,12 @@ class RunRecord:
             lines.append(
                 "Outlier detection was not measured, since there are no outliers: give "
                 "dataset.outliers or dataset.held_out. The thresholds do not need them."
+            )
+        needed, present = ceil(1 / (1 - self.keep) - 1e-9) - 1, self.images["calibration"]
+        if self.costs and not self.is_segmentation and present < needed:
+            lines.append(
+                f"Keeping {self.keep:.1%} needs {needed} calibration images and there are "
+                f"{present}, so the models call nothing unknown. Add images or lower keep."
             )
         return lines
 

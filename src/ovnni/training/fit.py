@@ -5,7 +5,7 @@ from math import isfinite
 from typing import cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from ovnni.data.split import Lazy, Split
 from ovnni.errors import OvnniError
@@ -45,6 +45,8 @@ def fit(
     tracker = WeightTracker(bodies[0]) if first.recipe.track_weights else None
     checkpoint = EpochCheckpoint(job, module, tracker, store, reader.watcher)
     checkpoint.restore()
+    if first.replicas > 1:  # Or rank 0 could finish, and remove the state that others still read.
+        distributed.all_reduce(torch.zeros(1))
     if compiled:
         module.pack.compile()
     batches, epochs = module.batches, first.epochs
@@ -53,6 +55,7 @@ def fit(
         reader.device,
         first.recipe.precision,
         max_epochs=epochs - batches.epoch,
+        benchmark=reader.device.type == "cuda",
         limit_val_batches=None if validation else 0,
         callbacks=[checkpoint, *filter(None, [tracker])],
     )

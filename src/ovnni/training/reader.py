@@ -68,9 +68,15 @@ class Reader:
         return body.requires_grad_(False).eval().to(self.device)
 
     def batches(
-        self, split: Split, indices: Tensor | None = None, *, making: Member | None = None
+        self,
+        split: Split,
+        indices: Tensor | None = None,
+        *,
+        making: Member | None = None,
+        only_through: Network | None = None,
     ) -> Iterator[Batch]:
-        """In order, normalised, and with the features of the encoders in use."""
+        """In order, normalised, and with the features of the encoders in use. If the images go
+        `only_through` one of those, they are not even read."""
         chunks = self.chunks(torch.arange(len(split)) if indices is None else indices)
         encoders = [m for m in self._networks if not m.blueprint.outputs and m != making]
         cached = {
@@ -79,8 +85,10 @@ class Reader:
             if prod(member.feature_shape[1:]) <= MAX_CACHED_POSITIONS
         }
         workers = self.workers if isinstance(split.images, Lazy) else 0
-        samples = read_ahead(partial(_read, split), chunks, workers, self.device)
-        for chunk, (images, truth) in zip(chunks, samples, strict=True):
+        read = partial(_read, split, only_through not in cached)
+        for chunk, (images, truth) in zip(
+            chunks, read_ahead(read, chunks, workers, self.device), strict=True
+        ):
             inputs = self.benchmark.preprocessing.normalise(images.to(self.device))
             features = {n: all_[chunk].movedim(-1, 1).to(self.device) for n, all_ in cached.items()}
             yield Batch(chunk, inputs, truth, features)
@@ -95,7 +103,9 @@ class Reader:
         split: Split,
         compute: Callable[[Tensor], Tensor],
         most: int,
+        *,
         shared: Collection[Network] = (),
+        only_through: Network | None = None,
     ) -> tuple[Tensor, Tensor]:
         """`compute` maps inputs to (B, D, ...). Returns it at a seeded sample of the split's known
         images or positions, as (N, D) with N about `most` at most, and their labels (N,)."""
@@ -103,7 +113,7 @@ class Reader:
         images = min(len(split), max(1, most // 50) if split.has_masks else most)
         chosen = torch.randperm(len(split), generator=draws)[:images].sort().values
         values, labels = [], []
-        for batch in self.batches(split, chosen):
+        for batch in self.batches(split, chosen, only_through=only_through):
             with batch.shared(shared):
                 computed = compute(batch.inputs).cpu()
             truth = batch.truth
@@ -150,8 +160,9 @@ class Reader:
             file.write(checksum.to_bytes(4))
 
 
-def _read(split: Split, indices: Tensor) -> tuple[Tensor, Tensor | list[Tensor]]:
-    return split.read_images(indices), split.read_truth(indices)
+def _read(split: Split, with_images: bool, indices: Tensor) -> tuple[Tensor, Tensor | list[Tensor]]:
+    images = split.read_images(indices) if with_images else torch.empty(len(indices), 1, 0, 0)
+    return images, split.read_truth(indices)
 
 
 def cached_grid(grid: Sequence[int]) -> list[int]:

@@ -66,7 +66,7 @@ class Cluster:
         return outcome
 
     def _array(self, name: str, works: Sequence[Callable[[], Any]]) -> list[Any]:
-        settings = {k: v for k, v in self.hardware.slurm.items() if v is not None}
+        settings = {k: v for k, v in self.hardware.slurm.items() if v or k == "max_requeues"}
         requeues = settings.pop("max_requeues", 20)
         try:
             executor = submitit.SlurmExecutor(self.folder, max_num_timeout=requeues)
