@@ -17,20 +17,26 @@ from ovnni.methods import Setup
 from ovnni.process import prepare_process
 from timing import machine, megabytes, seconds, train_afresh
 
-MEMBERS, BATCH, EPOCHS = 10, 128, 3
+MEMBERS, BATCH, EPOCHS = 10, 128, 2
 # Forward, weight gradient and input gradient for each layer; the first needs no input gradient.
 FLOPS_PER_EPOCH = 60_000 * MEMBERS * 2 * (2 * 784 * 200 + 3 * 200 * 200 + 3 * 200 * 10)
 
 
 def product_rate() -> float:
-    square = torch.randn(2048, 2048)
-    return 2 * 2048**3 / seconds(lambda: square @ square, 8)
+    """Sustained for seconds, as an epoch is."""
+    square, product = torch.randn(2, 2048, 2048)
+    return (
+        30
+        * 2
+        * 2048**3
+        / seconds(lambda: [torch.mm(square, square, out=product) for _ in range(30)])
+    )
 
 
 def peer_epoch(**data: object) -> float:
     from torch_uncertainty import TUTrainer
     from torch_uncertainty.methods import deep_ensembles
-    from torch_uncertainty.models import mlp
+    from torch_uncertainty.models.mlp import mlp
     from torch_uncertainty.routines import ClassificationRoutine
     from torch_uncertainty.transforms import RepeatTarget
 
@@ -63,9 +69,11 @@ def main() -> None:
     )
     members = Setup(benchmark, Architecture("mlp"), Recipe(EPOCHS, BATCH)).ensemble(MEMBERS)
 
-    rate = product_rate()
-    ours = seconds(lambda: train_afresh(members, benchmark, torch.device("cpu")), 2) / EPOCHS
-    limit = FLOPS_PER_EPOCH / max(rate, product_rate())
+    rates, times = [], []
+    for _ in range(3):
+        rates.append(product_rate())
+        times.append(seconds(lambda: train_afresh(members, benchmark, torch.device("cpu"))))
+    limit, ours = FLOPS_PER_EPOCH / max(rates), min(times) / EPOCHS
     print(f"{machine()}\nmatrix-product limit: {limit:.2f} s an epoch")
     print(f"ovnni: {ours:.2f} s, {limit / ours:.0%} of that rate; peak memory {megabytes():.0f} MB")
     if has_peer:

@@ -8,6 +8,6 @@ defaults:
 
 name: camvid_fast
 dataset:
-  size: [420, 560]
+  size: [364, 476]
 init:
   sigma: 0.1

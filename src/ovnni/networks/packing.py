@@ -42,6 +42,17 @@ class Alone(Pack):
 # layer is one wide product and BatchNorm is one call, with no copy in between.
 
 
+def _wide_product(weight: Tensor, inputs: Tensor) -> Tensor:
+    """(M, H, D) and (D, B) -> the rows of (M H, B), in order."""
+    if inputs.device.type != "cpu":
+        return weight.flatten(0, 1) @ inputs
+    # As a 1x1 convolution it goes to oneDNN, which on AMD is twice as fast as MKL. The weights
+    # play the image, in channels-last order, so that only the small side gets rearranged.
+    members, width, _ = weight.shape
+    image = weight.view(width, members, 1, -1).permute(0, 3, 1, 2)
+    return F.conv2d(image, inputs.T[..., None, None]).permute(0, 2, 3, 1)
+
+
 class PackedLinear(nn.Module):
     def __init__(self, layers: Sequence[nn.Linear]) -> None:
         super().__init__()
@@ -52,7 +63,7 @@ class PackedLinear(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.ndim == 2:
-            outputs = (self.weight.flatten(0, 1) @ inputs).unflatten(0, self.weight.shape[:2])
+            outputs = _wide_product(self.weight, inputs).reshape(*self.weight.shape[:2], -1)
         else:
             outputs = torch.bmm(self.weight, inputs)
         return outputs if self.bias is None else outputs + self.bias[..., None]

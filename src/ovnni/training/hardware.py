@@ -73,6 +73,9 @@ class Hardware:
 def make_trainer(device: torch.device, precision: str = "float32", **options: Any) -> Trainer:
     """A silent Trainer for one device. It takes no notice of torchrun's or Slurm's variables:
     ranks are ours to use, since they mostly train different members."""
+    if device.type != "cuda":
+        # Lightning sets this, and torch then searches for NVIDIA's library at every optimiser step.
+        os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     return Trainer(
         accelerator=device.type,
         devices=[device.index] if device.type == "cuda" else 1,
