@@ -1,6 +1,9 @@
+import importlib
 import runpy
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +11,7 @@ from torch import nn
 
 import fake_data
 import ovnni
+from ovnni.report.page import find_runs, seed_groups
 from ovnni.training.hardware import Hardware
 from running import ROOT, train
 from running import ovnni as command
@@ -96,3 +100,29 @@ def test_a_member_that_scores_nan_is_named():
     data = ovnni.from_datasets(samples, ["a", "b"], outliers={"bright": [torch.ones(1, 1, 1)]})
     with pytest.raises(ovnni.OvnniError, match="the member 'your network' gives NaN"):
         ovnni.compare(data, ["mcp"], trained=NanOnBrightImages(1, 2), out="run")
+
+
+def test_labels_and_images_that_would_be_misread_are_refused():
+    grey = torch.zeros(1, 2, 2)
+    for label in (torch.tensor([[0, 1 / 255], [0, 1]]), torch.tensor([0, 1])):
+        with pytest.raises(ovnni.OvnniError, match="must be a class index"):
+            ovnni.from_datasets([(grey, label)], ["a", "b"])
+    samples = [(grey + index, index % 2) for index in range(10)]
+    with pytest.raises(ovnni.OvnniError, match="1 channel"):
+        ovnni.compare(
+            ovnni.from_datasets(samples, ["a", "b"], outliers={"x": [torch.ones(3, 2, 2)]}),
+            out="run",
+        )
+
+
+def test_partials_differ_in_key_and_report_and_load_by_import(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    plugin = importlib.import_module("plugin")
+    for width in (4, 8):
+        network = partial(plugin.two_layers, width=width)
+        ovnni.compare(plugin.stripes(40), ["mcp"], network=network, out=f"runs/{width}")
+    assert len(seed_groups(find_runs([Path("runs")]))) == 2
+    assert (
+        ovnni.load("runs/8/models/mcp", allow_imports=True).rule.networks[0].body[1].out_features
+        == 8
+    )

@@ -212,3 +212,10 @@ def test_the_ablation_shares_the_all_vs_all_member_and_every_table_says_what_it_
 def test_help_lists_the_commands_and_the_experiments():
     assert "predict" in ovnni("--help").text
     assert "camvid_ovnni" in ovnni("train", "--help").text
+
+
+def test_a_folder_used_again_keeps_earlier_models_apart(tmp_path):
+    train(tmp_path, *TINY, "method=[mcp]")
+    run = train(tmp_path, *TINY, "method=[energy]")
+    assert [path.name for path in (run.out / "models").iterdir()] == ["energy"]
+    assert len(list(run.out.glob("earlier_models/mcp-*/model.json"))) == 1

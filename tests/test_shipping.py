@@ -101,7 +101,10 @@ def test_predict_keeps_going_past_bad_files_and_names_stay_text(model, tmp_path)
     assert (row["file"], row["label"]) == ("'=SUM(1) é.PNG", "'=1+1")
 
 
-def test_predict_writes_maps_at_each_images_own_size(pixel_run, tmp_path):
+def test_predict_writes_maps_at_each_images_own_size(pixel_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "ovnni.inference.files.HELD_PIXELS", 1200
+    )  # One, two or three classes at once.
     sizes = {"a/x.png": (37, 51), "b/x.png": (20, 20), "b/x.bmp": (9, 64)}
     for name, size in sizes.items():
         fake_data.save(fake_data.scene(name, [0, 1, 2], size)[0], tmp_path / "in" / name)
@@ -123,6 +126,7 @@ def test_predict_writes_maps_at_each_images_own_size(pixel_run, tmp_path):
 
 def test_predict_does_not_overwrite_a_data_sets_masks(pixel_run, tmp_path):
     fake_data.mask_folders(tmp_path, [("test", 1)])
+    shutil.copy("classes.csv", "test/legend.csv")
     outcome = command("predict", pixel_run.out / "models/mcp", "test/images", "--out", "test")
     assert outcome.status == 1
     assert "is not from ovnni predict" in outcome.text

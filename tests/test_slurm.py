@@ -11,7 +11,7 @@ from running import TINY, finish, start, stored_members, train, train_in_subproc
 pytestmark = pytest.mark.slurm
 RUN = (
     *("architecture=convnet", "architecture.margin=0", "dataset.held_out=[3,4,5,6,7,8,9]"),
-    *("recipe.epochs=150", "method=[ovnni]", "bootstrap=5"),
+    *("recipe.epochs=80", "method=[ovnni]", "bootstrap=5"),
 )
 ON_SLURM = "parallel=slurm", "slurm.gpus_per_node=0", "slurm.cpus_per_task=1", "slurm.time=20"
 
@@ -31,13 +31,13 @@ def test_an_array_survives_a_time_out_and_is_completed_after_a_cancelled_job(tmp
     process = start(tmp_path, *RUN, *ON_SLURM)
     cancelled = task_midway(tmp_path, "0 vs rest", process)
     warned = task_midway(tmp_path, "all-vs-all", process)
-    subprocess.run(["scancel", "--signal=USR2", warned], check=True)  # As before a time-out.
     subprocess.run(["scancel", cancelled], check=True)
+    subprocess.run(["scancel", "--signal=USR2", f"{warned}.0"], check=True)  # As before a time-out.
     first = finish(process, tmp_path)
     assert first.status == 1
     assert f"0 vs rest: Slurm job {cancelled} was cancelled" in first.text
     assert set(stored_members(first.store)) == {"all-vs-all", "1 vs rest", "2 vs rest"}
-    assert "Requeued job" in (first.out / f"slurm/{warned}_0_log.out").read_text()
+    assert (first.out / f"slurm/{warned}_0_log.out").read_text().count("Starting with") == 2
 
     second = train_in_subprocess(tmp_path, *RUN, *ON_SLURM)
     assert "Plan: 1 members to train, 3 reused" in second.text

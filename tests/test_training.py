@@ -256,10 +256,10 @@ def test_a_key_covers_the_source_of_a_users_network(tmp_path, monkeypatch):
         "import torch\nSCALE = {}\ndef bend(x): return x.{}()\n"
         "class Net(torch.nn.Linear):\n"
         "    def __init__(self, outputs): super().__init__(64, outputs)\n"
-        "    def forward(self, x): return SCALE * super().forward(bend(x).flatten(1))\n"
+        "    def forward(self, x): return SCALE[0] * super().forward(bend(x).flatten(1))\n"
     )
     keys = []
-    for index, parts in enumerate([(1, "relu"), (1, "relu"), (1, "tanh"), (2, "relu")]):
+    for index, parts in enumerate([([1], "relu"), ([1], "relu"), ([1], "tanh"), ([2], "relu")]):
         (tmp_path / f"net{index}.py").write_text(source.format(*parts))
         architecture = Architecture("same:name", factory=__import__(f"net{index}").Net)
         keys.append(replace(digit_setup(), architecture=architecture).all_vs_all().key)

@@ -144,6 +144,7 @@ TABLE = [ClassRow("sky, clear", 0, (1, 2, 3)), ClassRow("café", 5, (255, 0, 16)
         'name,value,r,g,b\n"sky, clear",0,1,2,3\ncafé,5,255,0,16\n',
         "\ufeffClass Name;ID;Red;G;B;;\r\nsky, clear;0;1;2;3;;\r\n;;;;\r\n café ;5,0;255;0;16",
         "My classes\n\nindex\tcolor\tlabel\n0\t#010203\tsky, clear\n5\t(255, 0, 16)\tcafe\u0301\n",
+        'id,category,pixel value,hex\n8,"sky, clear",0,010203\n9,café,5,ff0010',
         'label, name, r, g, b\n0, "sky, clear", 1, 2, 3\n5.0, café, 255, 0, 16\n',
     ],
 )
@@ -163,6 +164,7 @@ def test_class_tables_as_people_save_them(text, tmp_path):
         (b"name,r,g,b\ncat,0,0,256", "line 2: '256'"),
         (b"name,value\ncat, black,0", "line 2: 3 cells under 2 headings"),
         (b"name,code\ncat,7", "'code'"),
+        (b"id,name,train_id,color\n0,cat,7,#010203", "'train_id'"),
         (b"bottle\nlabel\ncap", "is 'label' a heading or a class"),
         (b"\n", "lists no class"),
     ],
@@ -245,3 +247,29 @@ def test_masks_of_0_and_255_need_their_values_named(tmp_path):
     assert assemble(
         mask_folder.load(tmp_path, {"road": 0, "crack": 255}), Protocol()
     ).class_counts.all()
+
+
+def test_masks_are_never_read_by_row_order_or_by_a_reordered_palette(tmp_path):
+    rows = [ClassRow("crack", None, (255, 255, 255)), ClassRow("road", None, (0, 0, 0))]
+    _, coding = mask_folder.mask_coding(rows, [255])
+    for stored in (MASK == 1, 255 * (MASK == 1).astype("u1")):
+        assert coding.read(fake_data.save(stored, tmp_path / "m.png")).tolist() == [[1, 0], [1, 1]]
+    _, coding = mask_folder.mask_coding([ClassRow(str(v), v, PAINTS[v]) for v in range(3)], [255])
+    reordered = with_palette(MASK % 3, [*PAINTS[1], *PAINTS[0], 0, 199, 0])
+    with pytest.raises(OvnniError, match=r"colour \(0, 199, 0\)"):
+        coding.read(fake_data.save(reordered, tmp_path / "m.png"))
+
+
+def test_folders_that_look_like_splits_are_not_taken_for_classes(tmp_path):
+    for split in ("training_set", "test_set"):
+        fake_data.write_images(tmp_path / split / "red", "red", 5, split)
+    with pytest.raises(OvnniError, match="look like splits"):
+        load_folder(tmp_path)
+
+
+def test_an_image_cannot_be_both_known_and_an_outlier(tmp_path):
+    fake_data.class_folders(tmp_path / "pets", 5, 2)
+    shutil.copytree(tmp_path / "pets/test/red", tmp_path / "reds")
+    with pytest.raises(OvnniError, match="is the same image as the known"):
+        load_folder(tmp_path / "pets", "reds")
+    assert len(load_folder(tmp_path / "pets", "reds", held_out=["red"]).outliers["reds"]) == 2

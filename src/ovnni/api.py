@@ -1,8 +1,11 @@
 """Fitting and comparing methods from Python, without Hydra."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 from torch import nn
@@ -77,9 +80,7 @@ def compare(
         )
     if trained is not None and trunk:
         raise OvnniError("Pass `trained` or `trunk`: a trained network is its heads' trunk.")
-    architecture = (
-        Architecture(import_path(network), factory=network) if callable(network) else network
-    )
+    architecture = _of_factory(network) if callable(network) else network
     given = None if trained is None else _as_architecture(trained)
     recipe, protocol = recipe or Recipe(), Protocol(held_out, size=size, pixels=pixels)
     described = experiment.Experiment(
@@ -98,6 +99,7 @@ def compare(
             "recipe": asdict(recipe),
             "init": asdict(init),
             "methods": repr(methods),
+            "trunk": repr(trunk),
             "keep": keep,
         },
     )
@@ -114,6 +116,15 @@ def compare(
         watcher.finished(record)
     code = {each.name: each.factory for each in (architecture, given) if each and each.factory}
     return Comparison(Path(out), record, code)
+
+
+def _of_factory(factory: Callable[..., nn.Module]) -> Architecture:
+    """A partial's plain keywords are saved as options, so that its function can be imported."""
+    if isinstance(factory, partial) and not factory.args:
+        with suppress(TypeError):
+            json.dumps(factory.keywords)
+            return Architecture(import_path(factory.func), factory.keywords, factory.func)
+    return Architecture(import_path(factory), factory=factory)
 
 
 def _as_architecture(trained: nn.Module) -> Architecture:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -171,6 +171,7 @@ def _on_each_rank(this: _Run, watcher: Watcher, world: World) -> RunRecord | Non
         for study in experiment.studies:
             record.results += study.run(materials)
 
+    _set_aside_other_models(this.out, predictors, watcher)
     for name, predictor in predictors.items():
         saving.save(predictor, this.out / "models" / name)
         with atomic_write(this.out / "records" / f"{name}.npy") as file:
@@ -197,6 +198,17 @@ def _predictors(this: _Run, reader: Reader) -> dict[str, Predictor]:
         name: Predictor(rule, preprocessing, classes, method=name, is_segmentation=pixels)
         for name, rule in rules.items()
     }
+
+
+def _set_aside_other_models(out: Path, methods: Collection[str], watcher: Watcher) -> None:
+    """In a folder that is used again, models/ must hold only what the report describes."""
+    for path in sorted(out.glob("models/*/model.json")):
+        if (name := path.parent.name) not in methods:
+            aside = out / "earlier_models" / f"{name}-{path.stat().st_mtime_ns}"
+            aside.parent.mkdir(exist_ok=True)
+            path.parent.rename(aside)
+            (out / "records" / f"{name}.npy").unlink(missing_ok=True)
+            watcher.note(f"An earlier run's model {name} is now in {aside}.")
 
 
 def _costs(this: _Run, predictors: Mapping[str, Predictor], reader: Reader) -> dict[str, Cost]:

@@ -148,7 +148,6 @@ def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
         experiment.run(described, out, store, hardware, Watcher())
         return
 
-    write_text(out / "config.yaml", OmegaConf.to_yaml(settings))
     is_slow = hardware.kind == "cpu" and described.budget == "full"
     advice = "This recipe is meant for a GPU; +budget=laptop suits a CPU." * is_slow
     console = (
@@ -162,5 +161,6 @@ def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
             console.note(f"Notes on the data:\n{bullets(notes, 10)}")
         record = experiment.run(described, out, store, hardware, console)
         assert record
+        write_text(out / "config.yaml", OmegaConf.to_yaml(settings))
         console.finished(record)
         console.note(f"\nOutputs are in {out}: results.csv, report.html, figures/ and models/")

@@ -43,9 +43,16 @@ def assemble(corpus: Corpus, protocol: Protocol) -> Benchmark:
 
     corpus = _usable_part(corpus, protocol)
     _check_sizes(corpus, known)
+    _check_outliers(corpus, known)
     corpus.findings.raise_problems()
 
     first = corpus.train.read_images(torch.tensor([0]))
+    test_side = [] if protocol.development else [corpus.test]
+    for other in filter(None, [corpus.validation, *test_side, *corpus.outliers.values()]):
+        if (channels := other.read_images(torch.tensor([0])).shape[1]) != first.shape[1]:
+            raise OvnniError(
+                f"Training images have {first.shape[1]} channel(s), and others {channels}."
+            )
     height, width = protocol.size or first.shape[2:]
     preprocessing = Preprocessing(first.shape[1], (height, width), *PIXEL_SCALES[protocol.pixels])
     if len(preprocessing.mean) not in (1, preprocessing.channels):
@@ -131,6 +138,23 @@ def _check_sizes(corpus: Corpus, known: list[int]) -> None:
             findings.problems.append(
                 f"The {name} has {len(split)} usable images; it needs {least}."
             )
+
+
+def _check_outliers(corpus: Corpus, known: list[int]) -> None:
+    seen: dict[str, object] = {}
+    if corpus.test:
+        is_known_class = torch.ones(len(corpus.test), dtype=torch.bool)
+        if not corpus.test.has_masks:
+            is_known_class = torch.isin(torch.as_tensor(corpus.test.labels), torch.tensor(known))
+        remember_images(corpus.test[is_known_class.nonzero()[:, 0]], seen)
+    for split in corpus.outliers.values():
+        theirs: dict[str, object] = {}
+        remember_images(split, theirs)
+        corpus.findings.problems += [
+            f"The outlier {theirs[content]} is the same image as the known {seen[content]}."
+            for content in theirs
+            if content in seen
+        ]
 
 
 def _four_splits(corpus: Corpus, protocol: Protocol) -> tuple[Split, Split, Split, Split]:

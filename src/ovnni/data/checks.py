@@ -84,7 +84,7 @@ def _inspect(split: Split, index: int) -> tuple[str, str] | OvnniError:
 
 
 def remember_images(split: Split, seen: dict[str, object]) -> None:
-    if isinstance(split.images, Lazy):
+    if isinstance(split.images, Lazy) and split.images.digests:
         seen.update(zip(split.images.digests, split.images.sources, strict=True))
 
 

@@ -11,7 +11,17 @@ from ovnni.data.masks import Colour
 from ovnni.errors import OvnniError
 
 HEADINGS = {
-    "name": {"name", "names", "class", "classes", "classname", "classnames", "label", "labelname"},
+    "name": {
+        "name",
+        "names",
+        "class",
+        "classes",
+        "classname",
+        "classnames",
+        "label",
+        "labelname",
+        "category",
+    },
     "value": {"value", "id", "index", "classid", "labelid", "pixelvalue", "maskvalue"},
     "r": {"r", "red"},
     "g": {"g", "green"},
@@ -50,14 +60,7 @@ def read_class_table(path: Path) -> list[ClassRow]:
             raise OvnniError(
                 f"{path}: is '{heading[0]}' a heading or a class? Make 'name' the first line."
             )
-        strangers = [
-            cell for place, cell in enumerate(heading) if cell and place not in columns.values()
-        ]
-        if strangers and len(columns) == 1:
-            # It may well hold the values, and counting rows instead would mislabel every mask.
-            raise OvnniError(
-                f"{path}: what is the column '{strangers[0]}'? Head it 'value', or remove it."
-            )
+        _check_no_other_values(path, columns, heading, body)
         rows = [_row(path, line, columns, len(heading)) for line in body if line[1] != heading]
     else:
         for number, cells in (line for lines in readings for line in lines):
@@ -70,6 +73,20 @@ def read_class_table(path: Path) -> list[ClassRow]:
     if not rows:
         raise OvnniError(f"{path} lists no class.")
     return rows
+
+
+def _check_no_other_values(
+    path: Path, columns: dict[str, int], heading: list[str], body: list[Line]
+) -> None:
+    """Reading masks by the wrong column of numbers would mislabel them all, and silently."""
+    if "value" in columns and "value" in heading[columns["value"]].lower():
+        return
+    for place, title in enumerate(heading):
+        cells = [row[place] for _, row in body if place < len(row)]
+        if place not in columns.values() and cells and all(map(str.isdecimal, cells)):
+            raise OvnniError(
+                f"{path}: is '{title}' the column of mask values? Head the one that is 'value'."
+            )
 
 
 def _lines(path: Path, text: str, delimiter: str) -> list[Line]:
@@ -95,7 +112,8 @@ def _columns(cells: list[str]) -> dict[str, int]:
     }
     # Beside a column headed 'name', one headed 'label' or 'class' holds the values.
     names = sorted(places["name"], key=lambda place: "name" not in words[place])
-    places |= {"name": names, "value": places["value"] or names[1:]}
+    values = sorted(places["value"], key=lambda place: "value" not in words[place])
+    places |= {"name": names, "value": values or names[1:]}
     return {kind: found[0] for kind, found in places.items() if found}
 
 

@@ -44,7 +44,12 @@ class _Reader:
         return image
 
     def labels(self, item: _Item) -> Tensor:
-        stored = torch.from_numpy(np.asarray(self.dataset[item.index][1]).astype(np.int64))
+        given = np.asarray(self.dataset[item.index][1])
+        if (given.ndim == 1 and given.size > 1) or (given != given.astype(np.int64)).any():
+            raise OvnniError(
+                f"The label of {item} must be a class index or a mask of them, unscaled."
+            )
+        stored = torch.from_numpy(given.astype(np.int64))
         is_mask = stored.ndim > 1
         is_class = (stored >= 0) & (stored < self.classes)
         marks = [VOID, OUTLIER, *VOID_VALUES] if is_mask else []

@@ -43,7 +43,7 @@ def load(root: str, outliers: OutlierFolders = None, development: bool = False) 
         splits["train"],
         splits.get("validation"),
         splits.get("test"),
-        {} if development else outlier_splits(outlier_sets, findings),
+        outlier_splits(outlier_sets, findings, development),
         findings=findings,
     )
 

@@ -1,5 +1,6 @@
 """What the user's `folder` and `masks` data sets have in common: split and outlier folders."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -34,6 +35,10 @@ def split_folders(root: Path, outliers: Collection[Path] = ()) -> dict[str, Path
         len(splits) > 1 or len(others) == 1 or not any(map(is_image, contents(splits["train"])))
     ):
         return splits
+    roles = [re.search(r"(?<![a-z])(train|val|test)", folder.name.lower()) for folder in others]
+    if all(roles) and {role[1] for role in roles if role} > {"train"}:
+        names = ", ".join(folder.name for folder in others)
+        raise OvnniError(f"In {root}, {names} look like splits. Name them train, val and test.")
     return {"train": root}
 
 
@@ -49,7 +54,14 @@ def outlier_folders(outliers: OutlierFolders) -> dict[str, Path]:
     return named
 
 
-def outlier_splits(folders: Mapping[str, Path], findings: Findings) -> dict[str, Split]:
+def outlier_splits(
+    folders: Mapping[str, Path], findings: Findings, development: bool
+) -> dict[str, Split]:
+    if development and folders:
+        findings.notes.append(
+            "dataset.outliers are test data, so tuning leaves them unread. Use dataset.held_out."
+        )
+        return {}
     return {
         name: Split.of_outliers(image_files(find_images(folder, findings.notes)))
         for name, folder in folders.items()

@@ -16,7 +16,7 @@ from ovnni.data.layout import (
     split_folders,
 )
 from ovnni.data.masks import Colour, MaskCoding, pair_by_name, split_of_pairs
-from ovnni.errors import OvnniError
+from ovnni.errors import OvnniError, check_number
 from ovnni.labels import VOID
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img")
@@ -57,7 +57,7 @@ def load(
         splits["train"],
         splits.get("validation"),
         splits.get("test"),
-        {} if development else outlier_splits(outlier_folders(outliers), findings),
+        outlier_splits(outlier_folders(outliers), findings, development),
         findings=findings,
     )
 
@@ -93,6 +93,8 @@ def _images_and_masks(parent: Path) -> tuple[Path, Path] | None:
 
 def _class_rows(top: Path, classes: Classes) -> list[ClassRow]:
     if isinstance(classes, Mapping):
+        for name, value in classes.items():
+            check_number(f"dataset.classes is {{name: value}}, so '{name}'", value, whole=True)
         return [ClassRow(text_of(str(name)), value) for name, value in classes.items()]
     if classes is not None and not isinstance(classes, str | Path):
         return [ClassRow(text_of(str(name))) for name in classes]
@@ -106,7 +108,7 @@ def _class_rows(top: Path, classes: Classes) -> list[ClassRow]:
 
 
 def mask_coding(rows: list[ClassRow], void: Sequence[int] | None) -> tuple[list[str], MaskCoding]:
-    """Rows without a value count from 0. Rows that share a name are one class."""
+    """Rows with only a name count from 0. Rows that share a name are one class."""
     if all(row.value is not None for row in rows):
         rows = sorted(rows, key=lambda row: row.value or 0)
     names = list(dict.fromkeys(row.name for row in rows if row.name.lower() not in VOID_NAMES))
@@ -121,4 +123,6 @@ def mask_coding(rows: list[ClassRow], void: Sequence[int] | None) -> tuple[list[
             raise OvnniError(
                 f"The class '{row.name}' has the colour {row.colour}, as another does."
             )
+    if colours and rows[0].value is None:
+        return names, MaskCoding(colours=colours)  # The rows' order says nothing about the masks.
     return names, MaskCoding(dict.fromkeys(void or [], VOID) | values, colours)

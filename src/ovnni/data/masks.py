@@ -40,17 +40,23 @@ class MaskCoding:
         return torch.from_numpy(labels)
 
     def _holds_colours(self, mask: Image.Image) -> bool:
+        """Where classes have both values and colours, each file shows which it uses."""
         if not self.colours or not self.values:
             return not self.values
-        if mask.mode in ("P", "RGB", "RGBA"):
-            # A palette may be reordered by any editor, so colours that we know outrank indices.
-            used = {
-                colour for _, colour in mask.convert("RGBA").convert("RGB").getcolors(4096) or []
-            }
-            if used and used <= self.colours.keys():
-                return True
-            return mask.mode != "P" and not _is_grey(_rgb(mask))
-        return False
+        if mask.mode not in ("P", "RGB", "RGBA"):
+            return False
+        rgb = _rgb(mask)
+        used = {colour for _, colour in Image.fromarray(rgb).getcolors(4096) or []}
+        if used and used <= self.colours.keys():
+            return True
+        if _is_grey(rgb) or mask.mode != "P":
+            return not _is_grey(rgb)
+        # Any editor may reorder a palette, so a known colour at another index outranks the indices.
+        indices, firsts = np.unique(np.asarray(mask), return_index=True)
+        entries = zip(
+            indices.tolist(), map(tuple, rgb.reshape(-1, 3)[firsts].tolist()), strict=True
+        )
+        return any(c in self.colours and self.colours[c] != self.values.get(i) for i, c in entries)
 
     def _from_values(self, path: Path, mask: Image.Image) -> np.ndarray:
         stored = np.asarray(mask)

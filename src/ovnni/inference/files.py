@@ -11,10 +11,10 @@ from tqdm import tqdm
 
 from ovnni.data.images import find_images, read_image, text_of
 from ovnni.errors import OvnniError, check_number
-from ovnni.files import atomic_write
+from ovnni.files import atomic_write, write_text
 from ovnni.inference.colours import UNKNOWN_COLOUR, class_colours, painted
 from ovnni.labels import OUTLIER
-from ovnni.prediction import Prediction, Scores
+from ovnni.prediction import Prediction, Scores, resize_maps
 from ovnni.predictors.predictor import Predictor
 from ovnni.preprocessing import resize_images, to_unit
 from ovnni.spreadsheet import csv_rows
@@ -24,6 +24,7 @@ BATCH_PIXELS = 2**19
 HELD_PIXELS = 2**25
 """A batch ends early once the originals that it keeps for overlays are this large."""
 MAPS = ("masks", "confidence", "overlays")
+MARKER = ".ovnni-predict"
 
 
 def find_inputs(inputs: Sequence[Path], out: Path, notes: list[str]) -> dict[Path, Path]:
@@ -74,9 +75,7 @@ def predict_files(
             scores = predictor.scores(inputs.to(device))
             for place, (path, image) in enumerate(batch):
                 own = Scores(*(each[place, None] for each in scores))
-                prediction = Prediction(
-                    *(each[0].cpu() for each in predictor.finish(own, image.shape[1:]))
-                )
+                prediction = _at_own_size(predictor, own, image.shape[1:])
                 if predictor.is_segmentation:
                     _write_maps(prediction, image, len(predictor.classes), out, images[path])
                 row = [text_of(str(path)), *_summary(prediction, predictor)]
@@ -102,6 +101,26 @@ def _batches(
         yield batch
 
 
+def _at_own_size(predictor: Predictor, scores: Scores, size: Sequence[int]) -> Prediction:
+    """For one image. A photo's maps for all classes at once could fill the memory, so they are
+    enlarged a few at a time, and only the best so far is kept."""
+    group = (
+        max(1, HELD_PIXELS // prod(size)) if predictor.is_segmentation else len(predictor.classes)
+    )
+    first, *others = scores.log_scores.split(group, 1)
+    prediction = predictor.finish(Scores(first, scores.certainty), size)
+    label, best = prediction.label, prediction.log_scores.amax(1)
+    for count, part in enumerate(others, start=1):
+        values, places = resize_maps(part, size).max(1)
+        label, best = (
+            torch.where(values > best, count * group + places, label),
+            best.maximum(values),
+        )
+    return Prediction(
+        *(each[0].cpu() for each in prediction._replace(label=label, log_scores=best))
+    )
+
+
 def _summary(prediction: Prediction, predictor: Predictor) -> list[object]:
     """For pixels: the commonest class, the mean confidence and the share that is unknown."""
     label = predictor.classes[int(prediction.label.flatten().bincount().argmax())]
@@ -118,8 +137,10 @@ def _unknown_value(classes: int) -> int:
 def _claim_map_folders(predictor: Predictor, out: Path) -> None:
     """A data set has a masks/ folder too, and --out must not be a way to overwrite it."""
     legend = out / "legend.csv"
-    if not legend.exists() and (theirs := [name for name in MAPS if (out / name).exists()]):
-        raise OvnniError(f"{out / theirs[0]} is not from ovnni predict. Choose another --out.")
+    theirs = [path for path in [legend, *(out / name for name in MAPS)] if path.exists()]
+    if theirs and not (out / MARKER).exists():
+        raise OvnniError(f"{theirs[0]} is not from ovnni predict. Choose another --out.")
+    write_text(out / MARKER, "")
     classes = len(predictor.classes)
     with csv_rows(legend, ["value", "name", "r", "g", "b"]) as write:
         for value, (name, colour) in enumerate(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from types import CodeType
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
@@ -21,6 +22,7 @@ from ovnni.networks.network import logits_and_features
 from ovnni.seeds import seeded
 
 LIBRARIES = {"torch", "torchvision", "timm", "segmentation_models_pytorch", "ovnni"}
+CONSTANTS = (int, float, str, tuple, list, dict, set, torch.Tensor, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -60,15 +62,19 @@ def _structure(body: nn.Module, factory: object) -> str:
     # The user's code can change under the same name, so all that we can see of it counts.
     code = {type(module) for module in body.modules()}
     sources = sorted({source for each in [*code, factory] for source in _sources(each, set())})
+    torchs_own = vars(nn.Module()).keys()
     settings = [
-        {name: _describe(value) for name, value in vars(module).items() if name[0] != "_"}
+        {name: _describe(value) for name, value in vars(module).items() if name not in torchs_own}
         for module in body.modules()
     ]
     kinds = [type(module).__qualname__ for module in body.modules()]
-    return digest(sources, settings, kinds, digest_tensors(body.state_dict()))
+    tensors = {**dict(body.named_buffers()), **body.state_dict()}
+    return digest(sources, settings, kinds, digest_tensors(tensors))
 
 
 def _describe(value: object) -> str:
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return digest(torch.as_tensor(value))
     if isinstance(value, set | frozenset):
         return repr(sorted(map(_describe, value)))
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)) + "".join(_sources(value, set()))
@@ -89,7 +95,7 @@ def _sources(code: object, seen: set[int]) -> list[str]:
         ]
         return [source for part in parts for source in _sources(part, seen)]
     named = [code.__globals__.get(name) for name in code.__code__.co_names]
-    constants = [repr(each) for each in named if isinstance(each, int | float | str)]
+    constants = [_describe(each) for each in named if isinstance(each, CONSTANTS)]
     return [_text(code.__code__), *constants, *(s for each in named for s in _sources(each, seen))]
 
 

@@ -55,6 +55,9 @@ def seed_groups(runs: Mapping[Path, RunRecord]) -> dict[str, dict[Path, RunRecor
             for key, value in first.settings.items()
             if any(other.get(key) != value for other in namesakes)
         ]
+        own = [
+            each for each in own if not each.startswith(("data=", "networks="))
+        ] or own  # Digests.
         title = " ".join([first.name, *own[:6]])
         titled[f"{title} ({len(titled) + 1})" if title in titled else title] = group
     return titled

@@ -13,7 +13,7 @@ import torch
 from ovnni.data.benchmark import Benchmark
 from ovnni.errors import OvnniError
 from ovnni.evaluation.intervals import Row
-from ovnni.files import read_versioned_json, write_json
+from ovnni.files import digest, read_versioned_json, write_json
 from ovnni.member import Member
 from ovnni.metrics import Undefined
 from ovnni.spreadsheet import csv_rows
@@ -73,6 +73,7 @@ class RunRecord:
         names = "train", "validation", "calibration", "test"
         splits = {name: getattr(benchmark, name) for name in names}
         splits |= {f"outliers ({name})": split for name, split in benchmark.outliers.items()}
+        scored = [split.digest for split in benchmark.scored.values()]
         cpu = f"{device.type}, {torch.get_num_threads()} thread(s)"
         return cls(
             dataset=benchmark.name,
@@ -86,11 +87,12 @@ class RunRecord:
             images={name: len(split) for name, split in splits.items()},
             notes=benchmark.notes,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
-            settings={"data": benchmark.digest, **given.pop("settings")},
+            settings={**given.pop("settings"), "data": digest(benchmark.digest, scored)},
             **given,
         )
 
     def add_members(self, members: list[Member], store: Store) -> None:
+        self.settings["networks"] = digest(sorted({member.structure for member in members}))
         for member in members:
             info = read_info(store.member_path(member))
             own = {"name": member.name, "key": member.key}
@@ -127,8 +129,8 @@ class RunRecord:
         lines = [f"Undefined because {why}: {', '.join(names)}." for why, names in reasons.items()]
         if self.costs and not self.outlier_sets:
             lines.append(
-                "Outlier detection was not measured, since there are no outliers: give "
-                "dataset.outliers or dataset.held_out. The thresholds do not need them."
+                "Outlier detection was not measured, since there are no outliers to score: see "
+                "dataset.outliers and dataset.held_out. The thresholds do not need them."
             )
         needed, present = ceil(1 / (1 - self.keep) - 1e-9) - 1, self.images["calibration"]
         if self.costs and not self.is_segmentation and present < needed:

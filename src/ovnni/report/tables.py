@@ -150,7 +150,7 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
         ),
         *_studies(runs),
         *_costs(runs),
-        *_beside_paper(runs, context),
+        *_beside_paper(runs),
     ]
 
 
@@ -184,21 +184,19 @@ def _costs(runs: Sequence[RunRecord]) -> list[Table]:
     return [Table("Cost", caption, header, rows)] if rows else []
 
 
-def _beside_paper(runs: Sequence[RunRecord], context: str) -> list[Table]:
-    if not (paper := PAPERS.get(runs[0].paper or "")):
+def _beside_paper(runs: Sequence[RunRecord]) -> list[Table]:
+    first, rows = runs[0], []
+    paper = PAPERS.get(first.paper or "")
+    if not paper or paper.outlier_set not in ["", *first.outlier_sets]:
         return []
 
-    def cell(method: str, metric: str, outlier_set: str) -> str:
-        theirs = dict(zip(paper.metrics, paper.rows.get(method, []), strict=False)).get(metric)
-        ours = [row.value for run in runs if (row := run.row(method, metric, outlier_set))]
-        if theirs is None or not ours or outlier_set not in ("", paper.outlier_set):
-            return ""
-        return f"{number(fmean(ours), metric)} (paper {theirs:g})"
+    def ours(method: str, metric: str) -> str:
+        outlier_set = "" if first.row(method, metric) else paper.outlier_set
+        return number(fmean(run.value(method, metric, outlier_set) for run in runs), metric)
 
-    tables = _grid(
-        "Beside the paper", f"In %. {paper.source} {context}", runs[0], paper.metrics, cell
-    )
-    for table in tables:
-        if table.text_columns == 2:
-            table.rows[:] = [row for row in table.rows if row[1] == paper.outlier_set]
-    return tables
+    for method in filter(paper.rows.__contains__, first.methods):
+        rows.append([method, "ours", *(ours(method, metric) for metric in paper.metrics)])
+        rows.append(["", "paper", *map(str, paper.rows[method])])
+    caption = f"In %. {paper.source} Ours are the mean of {len(runs)} seed(s): {first.conditions}"
+    header = ["Method", "Source", *(LABELS[metric] for metric in paper.metrics)]
+    return [Table("Beside the paper", caption, header, rows, 2)] if rows else []

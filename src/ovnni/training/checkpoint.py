@@ -12,8 +12,8 @@ from lightning import Callback, Trainer
 from ovnni.training.modules import MemberModule
 from ovnni.training.optimisers import optimizer_tensors, restore_optimizer
 from ovnni.training.plan import Job
-from ovnni.training.store import DamagedEntryError, Store, read_entry, write_entry
-from ovnni.training.watcher import Watcher
+from ovnni.training.reader import Reader
+from ovnni.training.store import DamagedEntryError, read_entry, write_entry
 from ovnni.training.weight_tracker import WeightTracker
 
 
@@ -23,11 +23,11 @@ class EpochCheckpoint(Callback):
         job: Job,
         module: MemberModule,
         tracker: WeightTracker | None,
-        store: Store,
-        watcher: Watcher,
+        reader: Reader,
     ) -> None:
-        self.job, self.module, self.tracker, self.watcher = job, module, tracker, watcher
-        self.path = store.resume_path(job.members)
+        self.job, self.module, self.tracker = job, module, tracker
+        self.watcher, self.dataset = reader.watcher, reader.benchmark.name
+        self.path = reader.store.resume_path(job.members)
         self.losses: list[dict[str, list[float]]] = []
         self.seconds = 0.0
         self._optimizer_state: dict[str, Any] = {}
@@ -70,6 +70,6 @@ class EpochCheckpoint(Callback):
             }
             keys = [member.key for member in self.job.members]
             info = {"members": keys, "losses": self.losses, "seconds": self.seconds}
-            write_entry(self.path, parts, {"name": self.job.name, **info})
+            write_entry(self.path, parts, {"name": self.job.name, "dataset": self.dataset, **info})
         self.watcher.epoch_ended(self.job, len(self.losses), self.losses[-1])
         trainer.should_stop = not any(map(isfinite, self.losses[-1]["train_loss"]))

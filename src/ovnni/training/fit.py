@@ -43,7 +43,7 @@ def fit(
 
     module = make_module(job, bodies, reader, shard)
     tracker = WeightTracker(bodies[0]) if first.recipe.track_weights else None
-    checkpoint = EpochCheckpoint(job, module, tracker, store, reader.watcher)
+    checkpoint = EpochCheckpoint(job, module, tracker, reader)
     checkpoint.restore()
     if first.replicas > 1:  # Or rank 0 could finish, and remove the state that others still read.
         distributed.all_reduce(torch.zeros(1))

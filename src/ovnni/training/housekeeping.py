@@ -71,6 +71,10 @@ def prune(
 ) -> list[Item]:
     """Removes what matches every filter given or, with none, only what is of no use to anyone.
     What a running job holds stays."""
+    if features and dataset:
+        raise OvnniError(
+            "Cached features belong to images, not to a data set. Prune them by age or key."
+        )
     for key in keys:
         if (found := len({item.key for item in items if item.key.startswith(key)})) != 1:
             raise OvnniError(
