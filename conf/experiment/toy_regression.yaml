@@ -1,4 +1,5 @@
 # @package _global_
+# From deviations of 0.1, most sine networks never fit the points.
 defaults:
   - override /dataset: toy_curve
   - override /recipe: toy
@@ -12,6 +13,5 @@ recipe:
   batch_size: 5
   epochs: 20
 init:
-  sigma: 0.1
-  bias: 0.1
-  output: 0.1
+  sigma: 1
+  bias: 1
