@@ -7,3 +7,5 @@ paper: sine_abstention
 dataset:
   swap_splits: true
   outliers: []
+recipe:
+  epochs: 50 # On a seventh of the images.
