@@ -3,7 +3,7 @@ defaults:
   - override /trunk: dinov2
   - override /architecture: head
   - override /recipe: pixel_heads
-  - override /method: [mcp, max_logit, ovnni, fast_ovnni]
+  - override /method: [mcp, max_logit, mahalanobis, ovnni, fast_ovnni]
 
 name: masks
 dataset:
