@@ -36,14 +36,18 @@ def train(arguments: list[str]) -> None:
     _refuse_shadowed_configs(arguments)
     # The default output folder is named here, once, so that all of torchrun's ranks agree on it.
     stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}"
+    world = None
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        from ovnni.training.world import World, torchrun_world
+        from ovnni.training.world import torchrun_world
 
-        stamp = (torchrun_world() or World()).from_first(lambda: stamp)
+        world = torchrun_world()
+    stamp = world.from_first(lambda: stamp) if world else stamp
     os.environ |= {"OVNNI_STAMP": stamp, "HYDRA_FULL_ERROR": "1"}
     sys.argv = ["ovnni train", *_for_hydra(arguments)]
     with _config_messages():
         hydra.main(str(CONF), "config", version_base="1.3")(job)()
+    if world:
+        world.gather(None)  # No rank leaves while the first is still writing the results.
 
 
 def _for_hydra(arguments: list[str]) -> list[str]:

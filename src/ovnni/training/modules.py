@@ -49,8 +49,10 @@ class MemberModule(LightningModule):
     def on_fit_start(self) -> None:
         self.anchors = [anchor.to(self.device) for anchor in self.anchors]
         if self.batches.shards > 1:
-            # Some of smp's decoders have layers that they never call.
-            self.run = DistributedDataParallel(self.pack, find_unused_parameters=True).__call__
+            # Some of smp's decoders have layers that they never call, and so may a user's network.
+            architecture = self.members[0].blueprint.architecture
+            may_skip = architecture.name == "smp" or bool(architecture.factory)
+            self.run = DistributedDataParallel(self.pack, find_unused_parameters=may_skip).__call__
 
     def on_train_epoch_start(self) -> None:
         where = self.batches.epoch, self.batches.shard

@@ -1,5 +1,7 @@
 """The processes of one distributed launch: torchrun's, or ones that we start."""
 
+import atexit
+import gc
 import os
 import subprocess
 import sys
@@ -67,7 +69,15 @@ def torchrun_world() -> World | None:
     if not distributed.is_torchelastic_launched():
         return None
     counters, rank, size = next(distributed.rendezvous("env://", timeout=PATIENCE))
+    atexit.register(_leave)
     return join(counters, rank, size, int(os.environ["LOCAL_RANK"]))
+
+
+def _leave() -> None:
+    """Gloo's threads abort the process if they outlive the interpreter."""
+    gc.collect()  # A finished DDP wrapper may still hold the group.
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def join(counters: distributed.Store, rank: int, size: int, local_rank: int) -> World:
@@ -122,5 +132,5 @@ def _own_launch(size: int, work: Callable[[World], object]) -> Iterator[World]:
                 raise OvnniError("A process of this run failed to start.")
             time.sleep(0.02)
         world = join(counters, 0, size, 0)
-        stack.callback(distributed.destroy_process_group)
+        stack.callback(_leave)
         yield world
