@@ -1,11 +1,13 @@
 """From images to a network's inputs."""
 
 from dataclasses import dataclass
+from math import prod
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+BATCH_PIXELS = 2**19
 PIXEL_SCALES = {
     "unit": ((0.0,), (1.0,)),
     "signed": ((0.5,), (0.5,)),
@@ -35,6 +37,11 @@ class Preprocessing:
     @property
     def shape(self) -> tuple[int, int, int]:
         return (self.channels, *self.size)
+
+    @property
+    def batch_size(self) -> int:
+        """For scoring. Large images go one at a time, which bounds N + 1 networks' outputs."""
+        return max(1, BATCH_PIXELS // max(512, prod(self.size)))
 
     def normalise(self, images: Tensor) -> Tensor:
         """(B, C, H, W) uint8 or float -> float32."""

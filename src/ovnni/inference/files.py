@@ -19,8 +19,6 @@ from ovnni.predictors.predictor import Predictor
 from ovnni.preprocessing import resize_images, to_unit
 from ovnni.spreadsheet import csv_rows
 
-BATCH_PIXELS = 2**19
-"""Of inputs in a default batch."""
 HELD_PIXELS = 2**25
 """A batch ends early once the originals that it keeps for overlays are this large."""
 MAPS = ("masks", "confidence", "overlays")
@@ -62,7 +60,7 @@ def predict_files(
 ) -> list[str]:
     """Writes `predictions.csv` and any maps. Returns why files were left out."""
     size = predictor.preprocessing.size
-    batch_size = max(1, BATCH_PIXELS // max(512, prod(size))) if batch_size is None else batch_size
+    batch_size = predictor.preprocessing.batch_size if batch_size is None else batch_size
     check_number("--batch-size", batch_size, minimum=1, whole=True)
     if predictor.is_segmentation:
         _claim_map_folders(predictor, out)

@@ -25,8 +25,6 @@ from ovnni.seeds import generator, seeded
 from ovnni.training.store import Store
 from ovnni.training.watcher import Watcher
 
-BATCH_PIXELS = 2**19
-"""Large images go through one at a time, which bounds the memory of N + 1 networks' outputs."""
 MAX_CACHED_POSITIONS = 2048
 """Larger feature maps are thinned to this for training, and computed afresh for evaluation."""
 
@@ -94,7 +92,7 @@ class Reader:
             yield Batch(chunk, inputs, truth, features)
 
     def chunks(self, indices: Tensor) -> Sequence[Tensor]:
-        size = max(1, BATCH_PIXELS // max(512, prod(self.benchmark.preprocessing.size)))
+        size = self.benchmark.preprocessing.batch_size
         return indices.split(size) if len(indices) else []
 
     @torch.no_grad()
