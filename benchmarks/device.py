@@ -1,9 +1,7 @@
 """Packed MLPs, ENet steps and pixel evaluation on the best device present, each beside a plain
 PyTorch loop on the same generated data."""
 
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from torch.nn import functional as F
@@ -11,19 +9,17 @@ from torchmetrics.classification import BinaryAUROC, BinaryAveragePrecision
 
 from ovnni.data.benchmark import Benchmark
 from ovnni.data.split import Split
+from ovnni.devices.hardware import Hardware
 from ovnni.evaluation.loop import evaluate
 from ovnni.labels import OUTLIER
 from ovnni.member import Architecture, Member, Recipe
 from ovnni.methods import Setup
+from ovnni.methods.ensembles import EnsembleRule
 from ovnni.networks.factory import build
-from ovnni.predictors.ensemble import Ensemble
 from ovnni.predictors.predictor import Predictor
 from ovnni.preprocessing import PIXEL_SCALES, Preprocessing
 from ovnni.process import prepare_process
-from ovnni.training.hardware import Hardware
-from ovnni.training.reader import Reader
-from ovnni.training.store import Store
-from ovnni.training.world import World
+from ovnni.runner import Runner
 from timing import machine, seconds, train_afresh
 
 HARDWARE = Hardware()
@@ -53,13 +49,15 @@ def plain_training(members: list[Member], benchmark: Benchmark) -> None:
             optimizer.step()
 
 
-def compare(title: str, ours: float, plain: float) -> None:
-    print(f"{title}: {ours:.2f} s, plain loop {plain:.2f} s, {plain / ours:.2f} times as fast")
+def compare(title: str, product: float, plain: float) -> None:
+    print(
+        f"{title}: {product:.2f} s, plain loop {plain:.2f} s, {plain / product:.2f} times as fast"
+    )
 
 
 def training(title: str, members: list[Member], benchmark: Benchmark) -> None:
-    ours = seconds(lambda: train_afresh(members, benchmark, DEVICE), 2)
-    compare(title, ours, seconds(lambda: plain_training(members, benchmark), 2))
+    product = seconds(lambda: train_afresh(members, benchmark, DEVICE), 2)
+    compare(title, product, seconds(lambda: plain_training(members, benchmark), 2))
 
 
 @torch.no_grad()
@@ -73,7 +71,7 @@ def pixel_evaluation(member: Member, benchmark: Benchmark) -> None:
         build(member.blueprint).to(DEVICE).eval(),
     )
     predictor = Predictor(
-        Ensemble([network]),
+        EnsembleRule([network]),
         benchmark.preprocessing,
         benchmark.classes,
         method="mcp",
@@ -89,11 +87,11 @@ def pixel_evaluation(member: Member, benchmark: Benchmark) -> None:
         for metric in metrics:
             metric.compute()
 
-    with tempfile.TemporaryDirectory() as folder:
-        reader = Reader(benchmark, Store(Path(folder)), DEVICE)
-        ours = seconds(lambda: evaluate({"mcp": predictor}, reader, World(), 0.95), 2)
+    product = seconds(lambda: evaluate({"mcp": predictor}, benchmark.scored, Runner(DEVICE)), 2)
     compare(
-        f"all pixel metrics (plain: AUROC and AUPR) on {len(test)} images", ours, seconds(plain, 2)
+        f"all pixel metrics (plain: AUROC and AUPR) on {len(test)} images",
+        product,
+        seconds(plain, 2),
     )
 
 

@@ -11,32 +11,25 @@ from hydra import compose, initialize_config_dir
 
 from ovnni.cli.settings import read_experiment
 from ovnni.cli.train import CONF, resolve
+from ovnni.devices.hardware import Hardware
 from ovnni.experiment import make_setup
+from ovnni.fitting import fit
 from ovnni.methods import Method, Setup
-from ovnni.predictors.predictor import Predictor
 from ovnni.process import prepare_process
-from ovnni.training.fit import fit
-from ovnni.training.hardware import Hardware
+from ovnni.runner import Runner
+from ovnni.store.members import Store
+from ovnni.training.job import Workshop, train_job
 from ovnni.training.plan import Job
-from ovnni.training.reader import Reader
-from ovnni.training.store import Store
 from timing import machine, seconds
 
 
 @torch.no_grad()
-def own_costs(method: Method, setup: Setup, reader: Reader) -> tuple[float, float]:
+def added_costs(method: Method, setup: Setup, runner: Runner) -> tuple[float, float]:
     """Seconds to fit the rule on the trained head, and to predict one image."""
-    benchmark, networks, started = (
-        setup.benchmark,
-        [reader.network(setup.all_vs_all())],
-        time.perf_counter(),
-    )
-    rule = method.rule(networks, setup, reader)
+    benchmark, started = setup.benchmark, time.perf_counter()
+    predictor = fit({"method": method}, setup, runner)["method"]
     fitting = time.perf_counter() - started
-    predictor = Predictor(
-        rule, benchmark.preprocessing, benchmark.classes, method="", is_segmentation=True
-    )
-    image = benchmark.test.read_images(torch.arange(1)).to(reader.device)
+    image = benchmark.test.read_images(torch.arange(1), benchmark.preprocessing).to(runner.device)
     return fitting, seconds(lambda: predictor(image), 6)
 
 
@@ -45,17 +38,18 @@ def main(folder: Path) -> None:
         config = compose("config", ["+experiment=camvid_fast", *sys.argv[1:]])
     experiment, hardware = read_experiment(resolve(config, "", [])), Hardware()
     setup = make_setup(experiment, hardware)
-    reader = Reader(setup.benchmark, Store(folder), hardware.device())
-    fit(Job((setup.trunk,)), reader)
-    reader.features(setup.trunk, setup.benchmark.validation)
+    benchmark, runner = setup.benchmark, Runner(hardware.device(), Store(folder))
+    workshop = Workshop(benchmark, runner)
+    train_job(Job((setup.trunk,)), workshop)
+    runner.features(setup.trunk, benchmark.validation, benchmark.preprocessing)
 
-    trunk = seconds(lambda: reader.features(setup.trunk, setup.benchmark.train))
-    head = seconds(lambda: fit(Job((setup.all_vs_all(),)), reader))
+    trunk = seconds(lambda: runner.features(setup.trunk, benchmark.train, benchmark.preprocessing))
+    head = seconds(lambda: train_job(Job((setup.all_vs_all(),)), workshop))
     print(
         f"{machine()}; {len(setup.benchmark.train)} frames: trunk {trunk:.1f} s, head {head:.1f} s"
     )
     one, fast = (
-        own_costs(experiment.methods[name], setup, reader) for name in ("mcp", "fast_ovnni")
+        added_costs(experiment.methods[name], setup, runner) for name in ("mcp", "fast_ovnni")
     )
     training = (trunk + head + fast[0]) / (trunk + head + one[0])
     print(f"training: {fast[0]:.1f} s more, {training:.2f} times one network's")

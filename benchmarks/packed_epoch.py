@@ -9,9 +9,9 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from ovnni.data import mnist
 from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import Protocol
+from ovnni.data.benchmark import DataSettings
+from ovnni.data.formats import mnist
 from ovnni.member import Architecture, Recipe
 from ovnni.methods import Setup
 from ovnni.process import prepare_process
@@ -65,7 +65,9 @@ def main() -> None:
     prepare_process()
     corpus = mnist.load(data, cache="")
     benchmark = replace(
-        assemble(corpus, Protocol()), train=corpus.train, validation=corpus.train[torch.arange(0)]
+        assemble(corpus, DataSettings()),
+        train=corpus.train,
+        validation=corpus.train[torch.arange(0)],
     )
     members = Setup(benchmark, Architecture("mlp"), Recipe(EPOCHS, BATCH)).ensemble(MEMBERS)
 

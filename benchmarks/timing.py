@@ -12,10 +12,10 @@ import torch
 
 from ovnni.data.benchmark import Benchmark
 from ovnni.member import Member
-from ovnni.training.fit import fit
+from ovnni.runner import Runner
+from ovnni.store.members import Store
+from ovnni.training.job import Workshop, train_job
 from ovnni.training.plan import Job
-from ovnni.training.reader import Reader
-from ovnni.training.store import Store
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
@@ -33,7 +33,9 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
 def train_afresh(members: list[Member], benchmark: Benchmark, device: torch.device) -> None:
     """The real path: Lightning, a checkpoint after each epoch, and the store."""
     with tempfile.TemporaryDirectory() as folder:
-        assert not fit(Job(tuple(members)), Reader(benchmark, Store(Path(folder)), device))
+        assert not train_job(
+            Job(tuple(members)), Workshop(benchmark, Runner(device, Store(Path(folder))))
+        )
 
 
 def megabytes(usage: resource.struct_rusage | None = None) -> float:

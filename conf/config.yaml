@@ -20,6 +20,7 @@ ensemble_size: null # N + 1, as many networks as OVNNI has.
 temperature_scaling: [] # Methods that also get a row and a model named <method>_scaled.
 paper: null # The published figures that the report shows beside ours.
 parallel: members # members, ddp or slurm
+callbacks: {} # Lightning callbacks for every member, as {name: {_target_: module.Class, ...}}.
 
 paths:
   data: ${oc.env:OVNNI_DATA,data}

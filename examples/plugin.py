@@ -9,13 +9,7 @@ import torch
 from torch import Tensor, nn
 
 import ovnni
-from ovnni.data.benchmark import Corpus
-from ovnni.methods import Method, Setup
-from ovnni.methods.confidence_maps import with_confidence_map
-from ovnni.networks.network import Network
-from ovnni.prediction import Scores
-from ovnni.predictors.rule import Rule
-from ovnni.training.reader import Reader
+from ovnni import Corpus, Method, Network, Reader, Rule, Scores, Setup, with_confidence_map
 
 
 class MarginRule(Rule):

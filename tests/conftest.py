@@ -1,4 +1,5 @@
 import os
+import shutil
 
 # Before torch and wandb are imported. Nothing in the suite may reach beyond this machine.
 os.environ |= {
@@ -17,7 +18,7 @@ from hypothesis import settings  # noqa: E402
 
 import fake_data  # noqa: E402
 from ovnni.methods import METHODS  # noqa: E402
-from running import train  # noqa: E402
+from running import PIXEL_METHODS, ROOT, train  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -26,6 +27,14 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """What version 0.1.0 stored. released/write.py made it."""
+    folder = tmp_path_factory.mktemp("released")
+    shutil.unpack_archive(ROOT / "tests/released/0.1.0.tar.xz", folder, filter="data")
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -57,10 +66,9 @@ def image_run(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def pixel_run(tmp_path_factory):
-    """Every kind of rule that applies to pixels, on ENet, with masks larger than the inputs."""
+    """Every method that applies to pixels, on ENet, with masks larger than the inputs."""
     top = tmp_path_factory.mktemp("pixel_run")
     fake_data.mask_folders(top / "streets")
-    methods = "mcp,ova,ovnni,deep_ensemble,sine_ensemble,mc_dropout,tradi,odin,confidnet,max_logit"
     return train(
         top,
         "dataset=masks",
@@ -76,5 +84,20 @@ def pixel_run(tmp_path_factory):
         "ensemble_size=2",
         "bootstrap=20",
         "logger=wandb",
-        f"method=[{methods},mahalanobis,knn,mutual_information,ovnni_heads,fast_ovnni]",
+        f"method=[{','.join(PIXEL_METHODS)}]",
+    )
+
+
+@pytest.fixture(scope="session")
+def small_pixel_run(tmp_path_factory):
+    """The same on a network that exports in a moment, with features coarser than its logits."""
+    top = tmp_path_factory.mktemp("small_pixel_run")
+    fake_data.mask_folders(top / "streets")
+    return train(
+        top,
+        *("dataset=masks", f"dataset.root={top / 'streets'}", "dataset.size=[16,24]", "trunk=none"),
+        *("architecture=custom", "architecture.name=tiny_networks:strided_segmenter"),
+        *("recipe=finetune", "recipe.epochs=5", "recipe.learning_rate=0.05"),
+        *("dataset.held_out=[blue]", "ensemble_size=2", "bootstrap=0"),
+        f"method=[{','.join(PIXEL_METHODS)}]",
     )

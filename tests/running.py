@@ -10,10 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ovnni.cli.main import main
-from ovnni.training.store import Store, read_entry
+from ovnni.methods import METHODS
+from ovnni.store.members import Store, read_entry
 
 ROOT = Path(__file__).parents[1]
 TINY = ("architecture.hidden=[16]", "recipe.epochs=2", "bootstrap=0")
+PIXEL_METHODS = [name for name, method in METHODS.items() if method.is_for_pixels]
+PATIENCE = 3600
+"""Seconds. Only a hang takes this long, however busy the machine is."""
 
 
 @dataclass
@@ -72,7 +76,7 @@ def start(top, *overrides, launcher=(), **options):
 
 def finish(process, top):
     try:
-        text, _ = process.communicate(timeout=300)
+        text, _ = process.communicate(timeout=PATIENCE)
     finally:
         process.kill()
     return Outcome(process.returncode, text, top / "run", top / "store")

@@ -11,8 +11,8 @@ from torch import nn
 
 import fake_data
 import ovnni
+from ovnni.devices.hardware import Hardware
 from ovnni.report.page import find_runs, seed_groups
-from ovnni.training.hardware import Hardware
 from running import ROOT, train
 from running import ovnni as command
 

@@ -1,5 +1,6 @@
 """`ovnni train` as a person meets it."""
 
+import json
 import math
 
 import pytest
@@ -151,7 +152,7 @@ def test_a_trunks_features_are_computed_once_and_again_if_damaged(tmp_path):
     fake_data.class_folders(tmp_path / "pets", 8, 3)
     overrides = "dataset=folder", "dataset.root=pets", "+budget=smoke", "trunk.model=test_resnet"
     first = train(tmp_path, *overrides)
-    files = {path: path.stat().st_mtime_ns for path in (first.store / "features").iterdir()}
+    files = {path: path.stat().st_mtime_ns for path in first.store.glob("features/*.features")}
     assert len(files) == 4
     damaged = max(files, key=lambda path: path.stat().st_size)
     damaged.write_bytes(b"1234" + damaged.read_bytes()[4:])
@@ -178,7 +179,7 @@ def public_data(tmp_path_factory):
 
 @pytest.mark.xdist_group("public")
 @pytest.mark.parametrize("name", EXPERIMENTS)
-def test_every_experiment_runs_at_the_smoke_budget(name, public_data):
+def test_every_experiment_runs_at_the_smoke_budget(name, public_data, released):
     run = train(
         public_data,
         f"+experiment={name}",
@@ -187,6 +188,8 @@ def test_every_experiment_runs_at_the_smoke_budget(name, public_data):
         "ensemble_size=2",
         out=name,
     )
+    keys = sorted(member["key"] for member in run.record["members"])
+    assert keys == json.loads((released / "experiment_keys.json").read_text()).get(name, keys)
     assert "smoke budget" in (run.out / "report.html").read_text()
     assert sorted(run.record["figures"]) == sorted(
         path.name for path in run.out.glob("figures/*.png")

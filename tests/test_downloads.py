@@ -11,8 +11,8 @@ import pytest
 from torchvision.datasets import MNIST
 
 import fake_data
-from ovnni.data import mnist
 from ovnni.data.download import Download, obtain
+from ovnni.data.formats import mnist
 from ovnni.errors import OvnniError
 from running import train
 

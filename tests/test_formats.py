@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 
 import fake_data
-from ovnni.data import bdd, camvid, cifar, constructed, mnist, streethazards
 from ovnni.data.assembly import assemble
 from ovnni.data.augmentation import augment
-from ovnni.data.benchmark import Protocol
+from ovnni.data.benchmark import DataSettings
+from ovnni.data.formats import bdd, camvid, cifar, constructed, mnist, streethazards
 from ovnni.data.split import Split
 from ovnni.errors import OvnniError
 from ovnni.labels import OUTLIER, VOID
@@ -30,7 +30,7 @@ CAMVID_EXAMPLES = {
 
 
 def all_labels(split):
-    return split.read_labels(torch.arange(len(split)))
+    return torch.stack(split.read_truth(torch.arange(len(split))))
 
 
 def write_camvid_form(root, form):
@@ -54,7 +54,7 @@ def write_camvid_form(root, form):
             fake_data.save(stored[mask], root / f"{mask_name}.png")
     if form == "fastai":
         (root / "codes.txt").write_text("\n".join(names))
-    return assemble(camvid.load(root), Protocol(["car", "pedestrian", "bicyclist"]))
+    return assemble(camvid.load(root), DataSettings(["car", "pedestrian", "bicyclist"]))
 
 
 @pytest.mark.parametrize("form", ["kaggle", "original", "fastai"])
@@ -63,7 +63,7 @@ def test_camvids_forms_give_the_same_benchmark(form, tmp_path):
     assert all_labels(segnet.test).unique().tolist() == [OUTLIER, VOID, 0, 1, 2, 3]
     assert len(segnet.classes) == 8
     for split in ("train", "validation", "calibration", "test"):
-        assert getattr(other, split).digest == getattr(segnet, split).digest
+        assert getattr(other, split).digest(None) == getattr(segnet, split).digest(None)
 
 
 def test_every_fault_in_masks_is_reported_at_once_before_training(tmp_path):
@@ -82,7 +82,7 @@ def test_every_fault_in_masks_is_reported_at_once_before_training(tmp_path):
 
 def test_streethazards_labels_start_at_one_and_images_lose_their_fourth_channel(tmp_path):
     fake_data.streethazards(tmp_path)
-    benchmark = assemble(streethazards.load(tmp_path / "StreetHazards"), Protocol())
+    benchmark = assemble(streethazards.load(tmp_path / "StreetHazards"), DataSettings())
     stored = np.array(Image.open(tmp_path / "StreetHazards/test/annotations/test/t6/0.png")).astype(
         int
     )
@@ -104,16 +104,16 @@ def test_bdd_moves_images_with_outliers_to_test_in_every_layout(tmp_path):
         root = fake_data.bdd(tmp_path / str(index), *layout)
         corpus = bdd.load(root, held_out)
         assert [len(split) for split in (corpus.train, corpus.validation, corpus.test)] == [4, 2, 2]
-        benchmark = assemble(corpus, Protocol(held_out))
+        benchmark = assemble(corpus, DataSettings(held_out))
         assert all_labels(benchmark.train).unique().tolist() == [VOID, *range(17)]
-        digests.add((benchmark.digest, benchmark.test.digest))
+        digests.add((benchmark.digest, benchmark.digest_of(benchmark.test)))
     assert len(digests) == 1
 
     (root / "images/10k/train/train0-0a1b.jpg").unlink()
-    assert "has no image" in assemble(bdd.load(root, held_out), Protocol(held_out)).notes[0]
+    assert "has no image" in assemble(bdd.load(root, held_out), DataSettings(held_out)).notes[0]
     (root / "labels/sem_seg/masks/train/train1-0a1b.png").unlink()
     with pytest.raises(OvnniError, match="has no mask"):
-        assemble(bdd.load(root, held_out), Protocol(held_out))
+        assemble(bdd.load(root, held_out), DataSettings(held_out))
 
 
 def test_a_cifar_batch_cannot_run_code(tmp_path):
@@ -127,9 +127,10 @@ def test_a_cifar_batch_cannot_run_code(tmp_path):
 def test_development_mode_uses_no_test_image_and_only_development_outliers(tmp_path):
     fake_data.mnist(tmp_path)
     sets = ["notmnist", "fashion_mnist"]
-    final = assemble(mnist.load(tmp_path, "cache", outliers=sets), Protocol())
+    final = assemble(mnist.load(tmp_path, "cache", outliers=sets), DataSettings())
     tuning = assemble(
-        mnist.load(tmp_path, "cache", outliers=sets, development=True), Protocol(development=True)
+        mnist.load(tmp_path, "cache", outliers=sets, development=True),
+        DataSettings(development=True),
     )
     assert [len(final.outliers[name]) for name in sets] == [20, 60]
     assert [len(tuning.outliers[name]) for name in sets] == [10, 200]

@@ -1,5 +1,6 @@
-"""One conformance suite for every method, on the models and results of real runs."""
+"""One conformance suite for every registered method, on the models and results of real runs."""
 
+import re
 import shutil
 
 import numpy as np
@@ -9,24 +10,13 @@ from PIL import Image
 from sklearn.metrics import average_precision_score, jaccard_score, roc_auc_score
 
 import ovnni
+from exporting import assert_onnx_agrees
 from ovnni.data.images import read_image
 from ovnni.methods import METHODS
+from running import PIXEL_METHODS, read_csv, stored_members
 from running import ovnni as command
-from running import read_csv, stored_members
 
 IMAGE_METHODS = [*METHODS, "mcp_scaled", "ovnni_scaled"]
-PIXEL_METHODS = [
-    *("mcp", "ova", "ovnni", "deep_ensemble", "sine_ensemble", "mc_dropout", "tradi", "odin"),
-    *(
-        "confidnet",
-        "max_logit",
-        "mahalanobis",
-        "knn",
-        "mutual_information",
-        "ovnni_heads",
-        "fast_ovnni",
-    ),
-]
 pytestmark = pytest.mark.xdist_group("runs")
 
 
@@ -104,6 +94,26 @@ def test_pixel_results_equal_scikit_learn_on_the_saved_models_maps(method, pixel
         assert results[method, "held_out", name] == pytest.approx(
             oracle(truth[scored] == 2, -certainty[scored]), abs=1e-3
         )
+
+
+def rule_kinds(model):
+    """What a saved model's graph is made of. Methods that differ only in weights share it."""
+    text = (model / "model.json").read_text()
+    return tuple(
+        sorted(set(re.findall(r'"(?:rule|activation)": "(.*)"|"mutual_information": true', text)))
+    )
+
+
+@pytest.mark.parametrize("run", ["image_run", "small_pixel_run"])
+def test_onnx_runtime_agrees_for_every_kind_of_rule(run, request, tmp_path, subtests):
+    models = sorted((request.getfixturevalue(run).out / "models").iterdir())
+    for model in {rule_kinds(model): model for model in models}.values():
+        with subtests.test(model.name):
+            rules = ovnni.load(model, allow_imports=True).modules()
+            if any(getattr(rule, "why_not_exportable", "") for rule in rules):
+                assert model.name in ("odin", "mc_dropout")
+            else:
+                assert_onnx_agrees(model, tmp_path)
 
 
 def test_methods_share_members_and_differ_from_one_another(image_run):

@@ -7,7 +7,7 @@ from ovnni.errors import OvnniError
 from ovnni.member import Architecture, Blueprint
 from ovnni.networks.enet import Up
 from ovnni.networks.factory import build
-from ovnni.networks.network import Memo, Network, remembering
+from ovnni.networks.network import Memo, Network, remembering, shared_networks
 
 
 def built(name, shape, outputs=5, **options):
@@ -75,18 +75,31 @@ def test_only_registered_timm_names_are_taken(model):
         built("timm", (3, 8, 8), model=model)
 
 
-def test_a_trunk_runs_once_for_all_its_heads_and_features_keep_their_places():
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_trunk_runs_once_for_all_its_heads_and_features_keep_their_places(order):
     blueprint = Blueprint(Architecture("mlp", {"hidden": [6]}), (3,), 2)
     trunk, calls = Network("trunk", blueprint, build(blueprint)), []
     trunk.body.register_forward_hook(lambda *_: calls.append(1))
-    heads = [Network("head", blueprint, built("mlp", (6,)), trunk) for _ in range(3)]
+    networks = [trunk, *(Network("head", blueprint, built("mlp", (6,)), trunk) for _ in range(3))]
     inputs = torch.randn(2, 3, 4, 5)
-    with remembering(Memo(inputs)):
-        for network in [*heads, trunk]:
+    with remembering(Memo(inputs, shared_networks(networks))):
+        for network in networks[::order]:
             network(inputs)
         assert len(calls) == 1
         trunk(inputs + 1)
         assert len(calls) == 2
     torch.testing.assert_close(
-        trunk.features(inputs)[1, :, 2, 3], trunk.body.layers[:2](inputs[1, :, 2, 3])
+        networks[1].outputs(inputs).embedding[1, :, 2, 3], trunk.body.layers[:2](inputs[1, :, 2, 3])
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("mlp", {}), ("enet", {}), ("timm", {"model": "test_vit"})]
+)
+def test_the_last_layer_turns_features_into_logits(name, options):
+    blueprint = Blueprint(Architecture(name, options), (3, 16, 32), 5)
+    network = Network(name, blueprint, build(blueprint)).eval()
+    logits, features, _ = network.outputs(torch.randn(2, 3, 16, 32))
+    coarse = F.avg_pool2d(logits, 2) if name == "enet" else logits
+    mapped = F.linear(features.movedim(1, -1), *network.last_layer()).movedim(-1, 1)
+    torch.testing.assert_close(mapped, coarse, rtol=1e-4, atol=1e-4)

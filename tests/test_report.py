@@ -10,10 +10,10 @@ from wandb.proto import wandb_internal_pb2
 
 import fake_data
 from ovnni.report import dashboard
+from ovnni.report.markup import Table
 from ovnni.report.papers import PAPERS
 from ovnni.report.run_record import RunRecord
 from ovnni.report.style import look
-from ovnni.report.table import Table
 from running import TINY, ovnni, read_csv, train, train_in_subprocess
 
 

@@ -14,18 +14,21 @@ from torch.nn import functional as F
 
 from ovnni.errors import OvnniError
 from ovnni.member import Architecture, Blueprint
-from ovnni.methods.distances import class_means_and_whitening
+from ovnni.methods.detectors.energy import Energy
+from ovnni.methods.detectors.knn import NearestNeighbours
+from ovnni.methods.detectors.mahalanobis import Mahalanobis, class_means_and_whitening
+from ovnni.methods.detectors.max_logit import MaxLogit
+from ovnni.methods.detectors.ocsvm import OneClassSvm
+from ovnni.methods.detectors.vim import Vim
+from ovnni.methods.ensembles import FLOOR, EnsembleRule, EntropyRule
+from ovnni.methods.fast_ovnni import FastOvnniRule
+from ovnni.methods.mc_dropout import McDropoutRule
+from ovnni.methods.odin import OdinRule
+from ovnni.methods.ovnni import equation_2
+from ovnni.methods.reader import Rows
 from ovnni.methods.tradi import sample_weight
 from ovnni.networks.network import Network
-from ovnni.predictors import distances, logit_scores
-from ovnni.predictors.disagreement import FLOOR, Entropy
-from ovnni.predictors.ensemble import Ensemble
-from ovnni.predictors.fast_ovnni import FastOvnni
-from ovnni.predictors.mc_dropout import McDropout
-from ovnni.predictors.ocsvm import OneClassSvm
-from ovnni.predictors.odin import Odin
-from ovnni.predictors.ovnni import equation_2
-from ovnni.predictors.predictor import conformal_threshold
+from ovnni.predictors.calibration import conformal_threshold
 from ovnni.training.weight_tracker import WeightTracker
 
 
@@ -49,7 +52,9 @@ def test_equation_2_matches_a_hand_computed_value():
 
 def test_certainty_keeps_rising_where_a_float32_softmax_is_one():
     logits = torch.tensor([[gap, 0.0] for gap in (20, 40, 200, 900)])
-    assert Ensemble([nn.Identity()])(logits).certainty.tolist() == pytest.approx([20, 40, 200, 900])
+    assert EnsembleRule([nn.Identity()])(logits).certainty.tolist() == pytest.approx(
+        [20, 40, 200, 900]
+    )
     expected = [gap - math.log(2) for gap in (20, 40, 200, 900)]
     assert equation_2(logits, logits.log_softmax(1)).certainty.tolist() == pytest.approx(expected)
 
@@ -57,19 +62,19 @@ def test_certainty_keeps_rising_where_a_float32_softmax_is_one():
 def test_ensembles_average_probabilities_and_split_their_entropy():
     members, inputs = [nn.Linear(4, 3) for _ in range(3)], 3 * torch.randn(6, 4)
     each = torch.stack([member(inputs).softmax(1) for member in members])
-    torch.testing.assert_close(Ensemble(members)(inputs).certainty.sigmoid(), each.mean(0).amax(1))
+    torch.testing.assert_close(
+        EnsembleRule(members)(inputs).certainty.sigmoid(), each.mean(0).amax(1)
+    )
     total = entropy(each.mean(0), axis=1)
     for is_mutual, nats in [(False, total), (True, total - entropy(each, axis=2).mean(0))]:
-        found = (-Entropy(members, is_mutual)(inputs).certainty).exp() - FLOOR
+        found = (-EntropyRule(members, is_mutual)(inputs).certainty).exp() - FLOOR
         np.testing.assert_allclose(found, nats, atol=1e-5)
 
 
 def test_max_logit_and_energy():
     logits = torch.tensor([[1.0, 3.0]]).log()
-    assert float(logit_scores.MaxLogit(nn.Identity())(logits).certainty) == pytest.approx(
-        math.log(3)
-    )
-    assert float(logit_scores.Energy(nn.Identity())(logits).certainty) == pytest.approx(math.log(4))
+    assert float(MaxLogit.certainty(logits, None)) == pytest.approx(math.log(3))
+    assert float(Energy.certainty(logits, None)) == pytest.approx(math.log(4))
 
 
 class BareDropout(nn.Linear):
@@ -82,16 +87,20 @@ class BareDropout(nn.Linear):
 )
 def test_mc_dropout_drops_and_leaves_batch_norm_alone(body):
     inputs, before = 5 * torch.randn(6, 4), {k: v.clone() for k, v in body.state_dict().items()}
-    sampled = McDropout(network(body), 8, 0)(inputs).certainty
-    assert (sampled - Ensemble([body])(inputs).certainty).abs().max() > 0.1
-    assert not torch.allclose(sampled, McDropout(network(body), 1, 0)(inputs).certainty)
-    torch.testing.assert_close(McDropout(network(body), 8, 0)(inputs[4:]).certainty, sampled[4:])
+    sampled = McDropoutRule(network(body), 8, 0)(inputs).certainty
+    assert (sampled - EnsembleRule([body])(inputs).certainty).abs().max() > 0.1
+    assert not torch.allclose(sampled, McDropoutRule(network(body), 1, 0)(inputs).certainty)
+    torch.testing.assert_close(
+        McDropoutRule(network(body), 8, 0)(inputs[4:]).certainty, sampled[4:]
+    )
     torch.testing.assert_close(body.state_dict(), before)
 
 
 def test_mc_dropout_without_dropout_is_an_error():
     with pytest.raises(OvnniError, match="applies none"):
-        McDropout(network(nn.Sequential(nn.Dropout(0), nn.Linear(4, 3))), 2, 0)(torch.ones(1, 4))
+        McDropoutRule(network(nn.Sequential(nn.Dropout(0), nn.Linear(4, 3))), 2, 0)(
+            torch.ones(1, 4)
+        )
 
 
 @pytest.mark.parametrize("temperature", [1, 1000])
@@ -100,7 +109,7 @@ def test_odin_moves_the_input_as_the_formula_for_a_linear_network_says(temperatu
     logits = layer(inputs)
     gradient = ((logits / temperature).softmax(1) - F.one_hot(logits.argmax(1), 3)) @ layer.weight
     expected = (layer(inputs - 0.1 * gradient.sign()).double() / temperature).softmax(1).amax(1)
-    odin = Odin(network(layer), temperature, torch.tensor(0.1))
+    odin = OdinRule(network(layer), temperature, torch.tensor(0.1))
     with torch.inference_mode():
         scores = odin(inputs)
     torch.testing.assert_close(
@@ -108,14 +117,15 @@ def test_odin_moves_the_input_as_the_formula_for_a_linear_network_says(temperatu
     )
     torch.testing.assert_close(scores.log_scores, logits.log_softmax(1))
     assert (
-        scores.certainty > Odin(network(layer), temperature, torch.tensor(0.0))(inputs).certainty
+        scores.certainty
+        > OdinRule(network(layer), temperature, torch.tensor(0.0))(inputs).certainty
     ).all()
 
 
 def test_the_svm_rule_is_scikit_learns_decision_function():
     svm, queries = OneClassSVM(gamma=0.3, nu=0.2).fit(torch.randn(80, 3)), 2 * torch.randn(9, 3)
     fitted = (torch.tensor(each).float() for each in (svm.support_vectors_, svm.dual_coef_[0]))
-    certainty = OneClassSvm(nn.Identity(), *fitted, 0.3)(queries).certainty
+    certainty = OneClassSvm.certainty(queries, None, *fitted, 0.3)
     np.testing.assert_allclose(certainty.exp(), svm.score_samples(queries), rtol=1e-4)
 
 
@@ -125,25 +135,33 @@ def test_mahalanobis_and_nearest_neighbours_equal_scipys_distances():
         torch.randn(3000, 4) @ torch.randn(4, 4) + labels[:, None],
         3 * torch.randn(7, 4),
     )
-    classifier = network(nn.Linear(4, 3))
     means, whitening = class_means_and_whitening(features, labels)
     precision = LedoitWolf(assume_centered=True).fit(features - means[labels]).precision_
-    found = distances.Mahalanobis(classifier, means, whitening)(queries).certainty
+    found = Mahalanobis.certainty(None, queries, means, whitening)
     np.testing.assert_allclose(
         (-found).exp() - 1e-3,
         cdist(queries, means, "mahalanobis", VI=precision).min(1) ** 2,
         rtol=1e-3,
     )
-    found = distances.NearestNeighbours(classifier, F.normalize(features), 5)(queries).certainty
+    found = NearestNeighbours.certainty(None, queries, F.normalize(features), 5)
     np.testing.assert_allclose(
         (-found).exp() - 1e-3, np.sort(cdist(queries, features, "cosine"))[:, 4], atol=1e-5
     )
 
 
+def test_vim_matches_a_hand_computed_value():
+    weight, bias = torch.tensor([[1.0, 0], [0, 2]]), torch.tensor([-1.0, -2])
+    features = 1 + torch.tensor([[4, 0.5], [4, -0.5]])  # Around the origin (1, 1), mostly along x.
+    rows = Rows(features @ weight.T + bias, features, torch.zeros(2), lambda: (weight, bias))
+    query = torch.tensor([[1.0, 4]])
+    certainty = Vim.certainty(query @ weight.T + bias, query, **Vim().fit(rows))
+    assert float(certainty) == pytest.approx(math.log(1 + math.exp(6)) - 4 / 0.5 * 3, abs=1e-4)
+
+
 def test_fast_ovnni_doubts_a_far_input_that_the_classifier_is_sure_of():
     layer = nn.Linear(3, 2, bias=False)
     layer.weight.copy_(torch.tensor([[5.0, 0, 5], [0, 5, 0]]))
-    rule = FastOvnni(network(layer, 2), torch.eye(3)[:2, None].expand(2, 5, 3), 7, 20, False)
+    rule = FastOvnniRule(network(layer, 2), torch.eye(3)[:2, None].expand(2, 5, 3), 7, 20, False)
     near, far = rule(torch.tensor([[1.0, 0, 0], [0, 0, 1]])).certainty.sigmoid().tolist()
     sure = 1 / (1 + math.exp(-5))
     assert near == pytest.approx(sure)

@@ -6,13 +6,12 @@ import subprocess
 import sys
 
 import numpy as np
-import onnxruntime
 import pytest
-import torch
 from PIL import Image
 
 import fake_data
 import ovnni
+from exporting import assert_onnx_agrees
 from ovnni.data.images import read_image
 from running import ovnni as command
 from running import read_csv, train
@@ -65,8 +64,11 @@ def test_an_import_path_in_a_model_is_followed_only_if_allowed(
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(format_version=2), "format version 2"),
+        (lambda m: m.update(format_version=99), "format version 99"),
         (lambda m: m.update(weights_digest="other"), "not the one"),
+        (lambda m: m["classes"].insert(0, "extra"), "names 4 classes"),
+        (lambda m: m["networks"][0]["options"].update(hidden=[10**7] * 2), "describes another"),
+        (lambda m: m["preprocessing"].update(size=[9000, 9000]), "does not give the size"),
         (lambda m: m.pop("rule"), "cannot be loaded"),
         (
             lambda m: m["networks"][0].update(
@@ -103,7 +105,7 @@ def test_predict_keeps_going_past_bad_files_and_names_stay_text(model, tmp_path)
 
 def test_predict_writes_maps_at_each_images_own_size(pixel_run, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "ovnni.inference.files.HELD_PIXELS", 1200
+        "ovnni.inference.predict.HELD_PIXELS", 1200
     )  # One, two or three classes at once.
     sizes = {"a/x.png": (37, 51), "b/x.png": (20, 20), "b/x.bmp": (9, 64)}
     for name, size in sizes.items():
@@ -132,36 +134,8 @@ def test_predict_does_not_overwrite_a_data_sets_masks(pixel_run, tmp_path):
     assert "is not from ovnni predict" in outcome.text
 
 
-def assert_onnx_agrees(model, tmp_path):
-    outcome = command("export", model, "--onnx", tmp_path / "model.onnx")
-    assert outcome.status == 0, outcome.text
-    session, predictor = onnxruntime.InferenceSession(tmp_path / "model.onnx"), ovnni.load(model)
-    for count, size in [(1, predictor.preprocessing.size), (3, (83, 121)), (5, (7, 6))]:
-        scenes = [fake_data.scene(index, [0, 1, 2], size)[0] for index in range(count)]
-        images = torch.from_numpy(np.stack(scenes)).permute(0, 3, 1, 2).contiguous()
-        label, confidence, unknown = session.run(None, {"images": images.numpy()})
-        expected = predictor(images)
-        np.testing.assert_allclose(confidence, expected.confidence, rtol=0, atol=1e-4)
-        assert (label == expected.label.numpy()).mean() > 0.999
-        assert (unknown == expected.unknown.numpy()).mean() > 0.999
-
-
-@pytest.mark.parametrize(
-    ("run", "method"),
-    [
-        *(
-            ("image_run", m)
-            for m in ("mcp", "deep_ensemble", "sine_ensemble", "ovnni", "fast_ovnni")
-        ),
-        *(
-            ("image_run", m)
-            for m in ("confidnet", "ocsvm", "knn", "mahalanobis", "mutual_information")
-        ),
-        ("pixel_run", "mcp"),
-    ],
-)
-def test_onnx_runtime_agrees(run, method, request, tmp_path):
-    assert_onnx_agrees(request.getfixturevalue(run).out / "models" / method, tmp_path)
+def test_onnx_runtime_agrees_for_enet(pixel_run, tmp_path):
+    assert_onnx_agrees(pixel_run.out / "models/mcp", tmp_path)
 
 
 @pytest.mark.parametrize(

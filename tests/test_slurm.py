@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from ovnni.training.store import Store, read_info
-from running import TINY, finish, start, stored_members, train, train_in_subprocess
+from ovnni.store.members import Store, read_info
+from running import PATIENCE, TINY, finish, start, stored_members, train, train_in_subprocess
 
 pytestmark = pytest.mark.slurm
 RUN = (
@@ -18,7 +18,7 @@ ON_SLURM = "parallel=slurm", "slurm.gpus_per_node=0", "slurm.cpus_per_task=1", "
 
 def task_midway(top, member, process):
     """The array task that is training `member`, once it has saved an epoch."""
-    deadline = time.monotonic() + 200
+    deadline = time.monotonic() + PATIENCE
     while member not in [read_info(path)["name"] for path in Store(top / "store").files("resume")]:
         assert process.poll() is None, process.communicate()[0]
         assert time.monotonic() < deadline

@@ -13,10 +13,10 @@ import pytest
 import torch
 
 import fake_data
-from ovnni.training import fit
-from ovnni.training.store import Store, read_info
+from ovnni.store.members import Store, read_info
+from ovnni.training import job
 from ovnni.training.watcher import Watcher
-from running import TINY, finish, ovnni, start, stored_members, train, train_in_subprocess
+from running import PATIENCE, TINY, finish, ovnni, start, stored_members, train, train_in_subprocess
 
 LONGER = (
     *("architecture.hidden=[32,32]", "architecture.batch_norm=true", "architecture.dropout=0.1"),
@@ -35,7 +35,7 @@ def epochs_done(top):
 
 
 def wait_for_progress(process, top):
-    before, deadline = epochs_done(top), time.monotonic() + 200
+    before, deadline = epochs_done(top), time.monotonic() + PATIENCE
     while epochs_done(top) == before:
         assert process.poll() is None, process.communicate()[0]
         assert time.monotonic() < deadline
@@ -89,7 +89,7 @@ def crash_on_call(monkeypatch, owner, name, number):
 
 
 def test_a_crash_between_two_members_of_a_pack_loses_nothing(tmp_path, monkeypatch):
-    crash_on_call(monkeypatch, fit, "write_entry", 3)
+    crash_on_call(monkeypatch, job, "write_entry", 3)
     with pytest.raises(Crash):
         train(tmp_path, *TINY, "method=[ova]")
     assert len(stored_members(tmp_path / "store")) == 2

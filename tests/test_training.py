@@ -9,35 +9,46 @@ from torch import nn
 from torch.nn import functional as F
 
 import fake_data
-from ovnni.data import digits, mask_folder
 from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import Protocol
+from ovnni.data.benchmark import DataSettings
+from ovnni.data.formats import digits, mask_folder
 from ovnni.labels import OUTLIER, VOID
 from ovnni.member import Architecture, Augmentation, Blueprint, Init, Member, Objective, Recipe
 from ovnni.methods import METHODS, Setup
+from ovnni.networks.factory import BUILT_IN
+from ovnni.networks.mlp import Mlp
+from ovnni.runner import Runner
+from ovnni.store.members import Store
 from ovnni.training import objectives
 from ovnni.training.batches import Batches, Images
-from ovnni.training.fit import fit, initial_network, make_module
+from ovnni.training.job import Workshop, initial_network, make_module, train_job, training_batches
 from ovnni.training.optimisers import rate_factor
 from ovnni.training.plan import Job, make_plan
-from ovnni.training.reader import Reader
-from ovnni.training.store import Store
 
 CPU = torch.device("cpu")
 EXACT = Recipe(epochs=2, batch_size=32, precision="float64", weight_decay=0.01, schedule="cosine")
 
 
 def digit_setup(recipe=EXACT, held_out=(7, 8, 9), **options):
-    benchmark = assemble(digits.load(), Protocol(held_out, limit=200))
+    benchmark = assemble(digits.load(), DataSettings(held_out, limit=200))
     return Setup(
         benchmark, Architecture("mlp", {"hidden": [12, 10], **options}), recipe, Init(0.5, 0.001)
     )
 
 
+def workshop(setup, folder):
+    return Workshop(setup.benchmark, Runner(CPU, Store(folder)))
+
+
+def module_and_batch(member, setup, folder):
+    module = make_module(Job((member,)), workshop(setup, folder))
+    batch = next(iter(training_batches(member, workshop(setup, folder))))
+    return module, *module.transfer_batch_to_device(batch, CPU, 0)
+
+
 def trained(members, setup, folder):
-    reader = Reader(setup.benchmark, Store(folder), CPU)
-    assert fit(Job(tuple(members)), reader) == []
-    return [reader.store.read(member).part("weights") for member in members]
+    assert train_job(Job(tuple(members)), workshop(setup, folder)) == []
+    return [Store(folder).read(member).part("weights") for member in members]
 
 
 def test_bce_weights_match_a_hand_computed_value():
@@ -127,10 +138,8 @@ def test_decay_to_init_keeps_weights_near_their_start(tmp_path):
 
 def test_adversarial_examples_move_each_pixel_by_the_step_and_raise_the_loss(tmp_path):
     setup = digit_setup(Recipe(adversarial=0.05))
-    member, reader = setup.all_vs_all(), Reader(setup.benchmark, Store(tmp_path), CPU)
-    body = initial_network(member, reader.store)
-    module = make_module(Job((member,)), [body], reader)
-    inputs, labels = module.transfer_batch_to_device(next(iter(module.batches)), CPU, 0)
+    module, inputs, labels = module_and_batch(setup.all_vs_all(), setup, tmp_path)
+    (body,) = module.networks
     clean, seen = F.cross_entropy(body(inputs), labels), []
     body.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
     total, weight = module.loss(inputs, labels)
@@ -179,18 +188,16 @@ def test_a_warm_start_takes_all_but_the_output_layer(tmp_path):
 def test_held_out_and_void_pixels_get_a_gradient_only_in_the_ablation(unlabelled, tmp_path):
     fake_data.mask_folders(tmp_path / "data")
     benchmark = assemble(
-        mask_folder.load(tmp_path / "data"), Protocol(["blue"], unlabelled, (16, 24))
+        mask_folder.load(tmp_path / "data"), DataSettings(["blue"], unlabelled, (16, 24))
     )
     setup = Setup(benchmark, Architecture("enet"), Recipe(1, 6, class_weights=True))
-    reader = Reader(benchmark, Store(tmp_path), CPU)
     trained([setup.all_vs_all()], setup, tmp_path)
     names = ["ovnni", "ovnni_joint", "confidnet", "ovnni_heads", "sine_ensemble"]
     for member in {member for name in names for member in METHODS[name].members(setup)}:
-        module = make_module(Job((member,)), [initial_network(member, reader.store)], reader)
-        inputs, labels = module.transfer_batch_to_device(next(iter(module.batches)), CPU, 0)
+        module, inputs, labels = module_and_batch(member, setup, tmp_path)
         shape = (1, len(labels), member.blueprint.outputs, *labels.shape[1:])
         logits = torch.randn(shape, requires_grad=True)
-        module.run = lambda _, logits=logits: logits
+        module.run_in_training = lambda _, logits=logits: logits
         module.training_step((inputs, labels)).backward()
         has_gradient = logits.grad[0].ne(0).any(1)
         is_ablated = unlabelled == "negative" and member.objective.kind == "one_vs_all"
@@ -250,18 +257,59 @@ def test_keys_of_stored_members_do_not_drift():
     )
 
 
-def test_a_key_covers_the_source_of_a_users_network(tmp_path, monkeypatch):
+def test_a_new_option_that_is_off_leaves_keys_as_they_are(monkeypatch):
+    def with_new_option(
+        input_shape,
+        outputs,
+        hidden=(200, 200),
+        activation="relu",
+        batch_norm=False,
+        dropout=0,
+        new=3,
+    ):
+        return Mlp(input_shape, outputs, hidden, activation, batch_norm, dropout)
+
+    before = digit_setup().all_vs_all().key
+    monkeypatch.setitem(BUILT_IN, "mlp", with_new_option)
+    assert digit_setup().all_vs_all().key == digit_setup(new=3).all_vs_all().key == before
+    assert digit_setup(new=0).all_vs_all().key != before
+
+
+USERS_NETWORK = """
+import functools, random, types, torch
+SCALE, OPTIONS = [{constant}], types.SimpleNamespace(gain={field}, mask=torch.ones(1) * {tensor})
+def bend(x, slope={default}): return x.{function}() * slope
+def logged(forward):
+    return lambda *arguments: forward(*arguments)
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x * 1)
+    backward = staticmethod(lambda context, gradient: gradient * OPTIONS.reversal)
+OPTIONS.reversal, OPTIONS.noise = {backward}, {training}
+class Net(torch.nn.Linear):
+    offset, warm_up = {attribute}, {later}
+    def __init__(self, outputs):
+        super().__init__(64, outputs)
+        self.bias.requires_grad_({trains})
+    @property
+    def power(self): return {property}
+    @logged
+    def forward(self, x):
+        if self.training:
+            x = x + OPTIONS.noise * random.random()
+        x = super().forward(bend(x * OPTIONS.mask).flatten(1) ** self.power)
+        return Reversed.apply(SCALE[0] * OPTIONS.gain * x + self.offset + {decorated})
+"""
+
+
+def test_a_key_covers_all_that_a_users_network_does(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    source = (
-        "import torch\nSCALE = {}\ndef bend(x): return x.{}()\n"
-        "class Net(torch.nn.Linear):\n"
-        "    def __init__(self, outputs): super().__init__(64, outputs)\n"
-        "    def forward(self, x): return SCALE[0] * super().forward(bend(x).flatten(1))\n"
-    )
+    numbers = "constant field tensor default backward training attribute later property decorated"
+    usual = {**dict.fromkeys(numbers.split(), 1), "function": "relu", "trains": True}
+    changes = [{}, {}, {"function": "tanh"}, {"trains": False}, *({n: 2} for n in numbers.split())]
     keys = []
-    for index, parts in enumerate([([1], "relu"), ([1], "relu"), ([1], "tanh"), ([2], "relu")]):
-        (tmp_path / f"net{index}.py").write_text(source.format(*parts))
+    for index, change in enumerate(changes):
+        (tmp_path / f"net{index}.py").write_text(USERS_NETWORK.format(**usual | change))
         architecture = Architecture("same:name", factory=__import__(f"net{index}").Net)
         keys.append(replace(digit_setup(), architecture=architecture).all_vs_all().key)
     assert keys[0] == keys[1]
-    assert len(set(keys)) == 3
+    assert len(set(keys)) == len(keys) - 1

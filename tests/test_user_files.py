@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 
 import fake_data
-from ovnni.data import folder, mask_folder
 from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import Protocol
+from ovnni.data.benchmark import DataSettings
 from ovnni.data.class_table import ClassRow, read_class_table
+from ovnni.data.formats import folder, mask_folder
 from ovnni.data.images import read_image
 from ovnni.data.split import Lazy
 from ovnni.errors import OvnniError
@@ -64,7 +64,7 @@ def test_an_image_reads_as_the_clean_one(write, expected, tmp_path):
 
 
 def load_folder(root, outliers=None, **protocol):
-    return assemble(folder.load(root, outliers), Protocol(size=(8, 8), **protocol))
+    return assemble(folder.load(root, outliers), DataSettings(size=(8, 8), **protocol))
 
 
 def test_system_files_and_spellings_of_names_change_nothing(tmp_path):
@@ -81,9 +81,12 @@ def test_system_files_and_spellings_of_names_change_nothing(tmp_path):
     (messy / "train/003.png").rename(messy / "train/003.PNG")
     clean, found = load_folder(tmp_path / "clean"), load_folder(messy)
     assert (found.classes, found.notes) == (("café crème", "train"), [])
-    assert (found.digest, found.test.digest) == (clean.digest, clean.test.digest)
+    assert (found.digest, found.digest_of(found.test)) == (
+        clean.digest,
+        clean.digest_of(clean.test),
+    )
     assert found.test.labels.tolist() == [0, 0, 1, 1]
-    assert load_folder(messy, split_seed=1).test.digest != found.test.digest
+    assert load_folder(messy, split_seed=1).test.identities != found.test.identities
 
 
 def test_outlier_folders_may_be_flat_nested_or_inside_the_root(tmp_path):
@@ -128,11 +131,12 @@ def test_a_test_image_never_trains_and_all_problems_come_at_once(tmp_path):
 
 def test_a_set_too_large_for_memory_is_read_from_its_files(tmp_path, monkeypatch):
     fake_data.class_folders(tmp_path, 6, 2)
-    train, indices = load_folder(tmp_path).train, torch.tensor([3, 0])
-    resident = train.resident(torch.device("cpu"))
-    assert torch.equal(resident.read_images(indices), train.read_images(indices))
+    benchmark, indices = load_folder(tmp_path), torch.tensor([3, 0])
+    train, preprocessing = benchmark.train, benchmark.preprocessing
+    resident = train.resident(preprocessing, torch.device("cpu"))
+    assert torch.equal(resident.read_images(indices), train.read_images(indices, preprocessing))
     monkeypatch.setattr("ovnni.data.split.RESIDENT_BYTES", 1000)
-    assert isinstance(train.resident(torch.device("cpu")).images, Lazy)
+    assert isinstance(train.resident(preprocessing, torch.device("cpu")).images, Lazy)
 
 
 TABLE = [ClassRow("sky, clear", 0, (1, 2, 3)), ClassRow("café", 5, (255, 0, 16))]
@@ -228,12 +232,12 @@ def test_layouts_of_mask_folders(images, masks, tmp_path):
             )
     for mask in (tmp_path / "other" / masks.format("train")).iterdir():
         mask.rename(mask.with_stem(f"{mask.stem}_mask"))
-    usual = assemble(mask_folder.load("usual"), Protocol())
-    other = assemble(mask_folder.load("other", list(fake_data.TINTS)), Protocol())
-    assert (other.classes, other.digest, other.test.digest) == (
+    usual = assemble(mask_folder.load("usual"), DataSettings())
+    other = assemble(mask_folder.load("other", list(fake_data.TINTS)), DataSettings())
+    assert (other.classes, other.digest, other.digest_of(other.test)) == (
         usual.classes,
         usual.digest,
-        usual.test.digest,
+        usual.digest_of(usual.test),
     )
 
 
@@ -243,9 +247,9 @@ def test_masks_of_0_and_255_need_their_values_named(tmp_path):
             tmp_path / f"images/{index}.png", tmp_path / f"masks/{index}.png", [0, 255]
         )
     with pytest.raises(OvnniError, match="none has crack"):
-        assemble(mask_folder.load(tmp_path, ["road", "crack"]), Protocol())
+        assemble(mask_folder.load(tmp_path, ["road", "crack"]), DataSettings())
     assert assemble(
-        mask_folder.load(tmp_path, {"road": 0, "crack": 255}), Protocol()
+        mask_folder.load(tmp_path, {"road": 0, "crack": 255}), DataSettings()
     ).class_counts.all()
 
 

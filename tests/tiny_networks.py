@@ -3,3 +3,8 @@ from torch import nn
 
 def segmenter(outputs):
     return nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, outputs, 1))
+
+
+def strided_segmenter(outputs):
+    layers = nn.Conv2d(3, 6, 2, stride=2), nn.ReLU(), nn.Dropout2d(0.1)
+    return nn.Sequential(*layers, nn.ConvTranspose2d(6, outputs, 2, stride=2))

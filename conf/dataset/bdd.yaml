@@ -5,7 +5,7 @@ defaults:
   - override /method: [mcp, ova, ovnni]
 
 dataset:
-  _target_: ovnni.data.bdd.load
+  _target_: ovnni.data.formats.bdd.load
   root: ${paths.data}/bdd100k
   held_out: [train, motorcycle] # The later benchmark adds bicycle.
   size: [540, 960]

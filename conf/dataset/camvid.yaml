@@ -5,7 +5,7 @@ defaults:
   - override /method: [mcp, ova, ovnni]
 
 dataset:
-  _target_: ovnni.data.camvid.load
+  _target_: ovnni.data.formats.camvid.load
   root: ${paths.data}/CamVid
   held_out: [car, pedestrian, bicyclist]
   size: [360, 480]

@@ -5,5 +5,5 @@ defaults:
   - override /method: [mcp, ova, ovnni]
 
 dataset:
-  _target_: ovnni.data.cifar.load
+  _target_: ovnni.data.formats.cifar.load
   root: ${paths.data}

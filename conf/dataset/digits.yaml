@@ -1,2 +1,2 @@
-_target_: ovnni.data.digits.load
+_target_: ovnni.data.formats.digits.load
 held_out: [7, 8, 9]

@@ -7,7 +7,7 @@ defaults:
 
 name: folder
 dataset:
-  _target_: ovnni.data.folder.load
+  _target_: ovnni.data.formats.folder.load
   root: ???
   outliers: null # A folder, a list of folders, or {name: folder}.
   size: [154, 154]

@@ -7,7 +7,7 @@ defaults:
 
 name: masks
 dataset:
-  _target_: ovnni.data.mask_folder.load
+  _target_: ovnni.data.formats.mask_folder.load
   root: ???
   classes: null # A table's path, a list of names, or {name: value}. By default ROOT/classes.csv.
   void: 255 # The mask values that mean unlabelled.

@@ -1,4 +1,4 @@
-_target_: ovnni.data.mnist.load
+_target_: ovnni.data.formats.mnist.load
 name: mnist
 root: ${paths.data}
 cache: ${paths.store}/constructed

@@ -5,6 +5,6 @@ defaults:
   - override /method: [mcp, ova, ovnni]
 
 dataset:
-  _target_: ovnni.data.streethazards.load
+  _target_: ovnni.data.formats.streethazards.load
   root: ${paths.data}/StreetHazards
   size: [540, 960]

@@ -1,1 +1,1 @@
-_target_: ovnni.data.toys.curve
+_target_: ovnni.data.formats.toys.curve

@@ -1,1 +1,1 @@
-_target_: ovnni.data.toys.line
+_target_: ovnni.data.formats.toys.line

@@ -12,21 +12,19 @@ from torch import nn
 
 from ovnni import experiment
 from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import Corpus, Protocol
+from ovnni.data.benchmark import Corpus, DataSettings
+from ovnni.devices.hardware import Hardware
 from ovnni.errors import OvnniError, bullets, check_choice
-from ovnni.member import Architecture, Init, Recipe
+from ovnni.inference.saving import load
+from ovnni.member import SINE_INIT, Architecture, Init, Recipe
 from ovnni.methods import METHODS, Method
 from ovnni.networks.factory import import_path
 from ovnni.predictors.predictor import Predictor
-from ovnni.predictors.saving import load
 from ovnni.process import quiet_lightning
 from ovnni.report.console import Console
 from ovnni.report.run_record import RunRecord
-from ovnni.training.hardware import Hardware
-from ovnni.training.store import Store
+from ovnni.store.members import Store
 from ovnni.training.watcher import Watcher
-
-SINE_INIT = Init(sigma=0.5, last_hidden=0.001)
 
 
 @dataclass(frozen=True)
@@ -81,14 +79,14 @@ def compare(
     if trained is not None and trunk:
         raise OvnniError("Pass `trained` or `trunk`: a trained network is its heads' trunk.")
     architecture = _of_factory(network) if callable(network) else network
-    given = None if trained is None else _as_architecture(trained)
-    recipe, protocol = recipe or Recipe(), Protocol(held_out, size=size, pixels=pixels)
+    trained_architecture = None if trained is None else _as_architecture(trained)
+    recipe = recipe or Recipe()
     described = experiment.Experiment(
-        benchmark=assemble(data, protocol),
+        benchmark=assemble(data, DataSettings(held_out, size=size, pixels=pixels)),
         methods=methods,
         architecture=architecture or (Architecture("mlp") if trunk else None),
         trunk=trunk,
-        trained=given,
+        trained=trained_architecture,
         recipe=recipe,
         init=init,
         temperature_scaling=temperature_scaling,
@@ -114,7 +112,11 @@ def compare(
         raise SystemExit(0)  # Under torchrun, the first rank carries on alone.
     if isinstance(watcher, Console):
         watcher.finished(record)
-    code = {each.name: each.factory for each in (architecture, given) if each and each.factory}
+    code = {
+        each.name: each.factory
+        for each in (architecture, trained_architecture)
+        if each and each.factory
+    }
     return Comparison(Path(out), record, code)
 
 

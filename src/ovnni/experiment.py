@@ -1,4 +1,4 @@
-"""The whole flow: plan, train, evaluate, report."""
+"""The whole flow: plan, then train, fit, calibrate and evaluate, and report."""
 
 import re
 import time
@@ -12,30 +12,32 @@ import numpy as np
 import torch
 
 from ovnni.data.benchmark import Benchmark
+from ovnni.devices.hardware import Hardware, float_settings
+from ovnni.devices.world import World, launched, torchrun_world, world_size
 from ovnni.errors import OvnniError, check_choice, check_number
+from ovnni.evaluation.costs import seconds_per_image
 from ovnni.evaluation.intervals import with_intervals
-from ovnni.evaluation.loop import evaluate, seconds_per_image
+from ovnni.evaluation.loop import Evaluation, evaluate
 from ovnni.files import atomic_write
+from ovnni.fitting import SCALED, fit
+from ovnni.inference.saving import save
 from ovnni.member import Architecture, Init, Member, Recipe, with_ancestors
 from ovnni.methods import Method, Setup
-from ovnni.methods.confidence_maps import with_temperature
 from ovnni.networks.factory import pretrained_scale
-from ovnni.predictors import saving
+from ovnni.predictors.calibration import calibrate
 from ovnni.predictors.predictor import Predictor
 from ovnni.report.figures import draw_all
 from ovnni.report.page import write_report
 from ovnni.report.run_record import Cost, RunRecord
 from ovnni.report.style import Gallery
+from ovnni.runner import Runner
+from ovnni.store.members import Store, read_info
 from ovnni.studies.study import Materials, Study
-from ovnni.training import scheduler
-from ovnni.training.hardware import Hardware, arithmetic
+from ovnni.training.job import Workshop
 from ovnni.training.plan import Plan, make_plan
-from ovnni.training.reader import Reader
-from ovnni.training.store import Store, read_info
+from ovnni.training.scheduler import train
 from ovnni.training.watcher import Watcher
-from ovnni.training.world import World, launched, torchrun_world, world_size
 
-SCALED = "_scaled"
 RECORDED = ("name", "budget", "seed", "keep", "paper", "settings")
 
 
@@ -92,6 +94,9 @@ def run(
     experiment: Experiment, out: Path, store: Store, hardware: Hardware, watcher: Watcher
 ) -> RunRecord | None:
     """Returns None on all of torchrun's ranks but the first."""
+    for name, method in experiment.methods.items():
+        if experiment.benchmark.is_segmentation and not method.is_for_pixels:
+            raise OvnniError(f"{name} is for whole images. Leave it out for masks.")
     setup = make_setup(experiment, hardware)
     members = {name: method.members(setup) for name, method in experiment.methods.items()}
     wanted = [
@@ -103,17 +108,19 @@ def run(
     )
     watcher.planned(plan)
     out.mkdir(parents=True, exist_ok=True)
-    this = _Run(experiment, setup, members, plan, store, hardware, out)
+    planned = _Run(experiment, setup, members, plan, store, hardware, out)
 
     if hardware.parallel == "slurm":
         from ovnni.training.slurm import Cluster
 
         cluster = Cluster(hardware, out / "slurm", watcher)
         cluster.train(plan, setup.benchmark, store)
-        trained = replace(this, plan=Plan([], with_ancestors([*plan.to_train, *plan.reused]), []))
+        trained = replace(
+            planned, plan=Plan([], with_ancestors([*plan.to_train, *plan.reused]), [])
+        )
         return cluster.call("evaluate", partial(_on_each_rank, trained, Watcher(), World()))
-    with launched(hardware, partial(_on_each_rank, this, Watcher())) as world:
-        return _on_each_rank(this, watcher, world)
+    with launched(hardware, partial(_on_each_rank, planned, Watcher())) as world:
+        return _on_each_rank(planned, watcher, world)
 
 
 def make_setup(experiment: Experiment, hardware: Hardware) -> Setup:
@@ -142,62 +149,57 @@ def make_setup(experiment: Experiment, hardware: Hardware) -> Setup:
     return setup
 
 
-def _on_each_rank(this: _Run, watcher: Watcher, world: World) -> RunRecord | None:
-    experiment, benchmark = this.experiment, this.setup.benchmark
-    device = this.hardware.device(world.local_rank)
+def _on_each_rank(planned: _Run, watcher: Watcher, world: World) -> RunRecord | None:
+    experiment, setup, hardware = planned.experiment, planned.setup, planned.hardware
+    benchmark, device = setup.benchmark, hardware.device(world.local_rank)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    reader = Reader(benchmark, this.store, device, this.hardware.reading_workers, watcher)
+    runner = Runner(device, planned.store, hardware.reading_workers, watcher)
 
     started = time.monotonic()
-    scheduler.train(this.plan, reader, this.hardware, world)
+    train(planned.plan, Workshop(benchmark, runner, watcher, hardware.compile), world)
     trained = time.monotonic()
-
-    with arithmetic(), torch.no_grad():
-        predictors = _predictors(this, reader)
-        evaluations = evaluate(predictors, reader, world, experiment.keep) if predictors else {}
+    with float_settings(), torch.no_grad():
+        predictors = fit(experiment.methods, setup, runner, experiment.temperature_scaling)
+        predictors = calibrate(predictors, benchmark.calibration, runner, experiment.keep)
+        evaluations = evaluate(predictors, benchmark.scored, runner, world)
         if world.rank:
             return None
-        given = {name: getattr(experiment, name) for name in RECORDED}
-        record = RunRecord.about(benchmark, device, **given)
-        record.add_members([*this.plan.reused, *this.plan.to_train], this.store)
-        record.costs = _costs(this, predictors, reader)
-        record.results, record.differences = with_intervals(
-            evaluations, benchmark, experiment.bootstrap
-        )
-        gallery = Gallery(this.out / "figures", record.figures)
-        draw_all(gallery, evaluations, predictors, reader)
-        materials = Materials(this.setup, experiment.methods, predictors, reader, gallery)
-        for study in experiment.studies:
-            record.results += study.run(materials)
+        record = _record(planned, predictors, evaluations, runner)
 
-    _set_aside_other_models(this.out, predictors, watcher)
+    out = planned.out
+    _set_aside_other_models(out, predictors, watcher)
     for name, predictor in predictors.items():
-        saving.save(predictor, this.out / "models" / name)
-        with atomic_write(this.out / "records" / f"{name}.npy") as file:
+        save(predictor, out / "models" / name)
+        with atomic_write(out / "records" / f"{name}.npy") as file:
             np.save(file, evaluations[name].records)
     record.seconds = {"training": trained - started, "evaluation": time.monotonic() - trained}
-    record.save(this.out)
-    write_report({this.out: record}, this.out)
+    record.save(out)
+    write_report({out: record}, out)
     return record
 
 
-def _predictors(this: _Run, reader: Reader) -> dict[str, Predictor]:
-    experiment, benchmark, rules = this.experiment, reader.benchmark, {}
-    for name, method in experiment.methods.items():
-        networks = [reader.network(member) for member in this.members[name]]
-        rules[name] = method.rule(networks, this.setup, reader).to(reader.device).eval()
-        if name in experiment.temperature_scaling:
-            rules[name + SCALED] = with_temperature(rules[name], reader)
-    preprocessing, classes, pixels = (
-        benchmark.preprocessing,
-        benchmark.classes,
-        benchmark.is_segmentation,
+def _record(
+    planned: _Run,
+    predictors: Mapping[str, Predictor],
+    evaluations: Mapping[str, Evaluation],
+    runner: Runner,
+) -> RunRecord:
+    """Also draws the figures and runs the studies."""
+    experiment, benchmark = planned.experiment, planned.setup.benchmark
+    recorded = {name: getattr(experiment, name) for name in RECORDED}
+    record = RunRecord.about(benchmark, runner.device, **recorded)
+    record.add_members([*planned.plan.reused, *planned.plan.to_train], planned.store)
+    record.costs = _costs(planned, predictors, runner.device)
+    record.results, record.differences = with_intervals(
+        evaluations, benchmark, experiment.bootstrap
     )
-    return {
-        name: Predictor(rule, preprocessing, classes, method=name, is_segmentation=pixels)
-        for name, rule in rules.items()
-    }
+    gallery = Gallery(planned.out / "figures", record.figures)
+    draw_all(gallery, evaluations, predictors, benchmark, runner.device)
+    materials = Materials(planned.setup, experiment.methods, predictors, runner, gallery)
+    for study in experiment.studies:
+        record.results += study.run(materials)
+    return record
 
 
 def _set_aside_other_models(out: Path, methods: Collection[str], watcher: Watcher) -> None:
@@ -211,10 +213,13 @@ def _set_aside_other_models(out: Path, methods: Collection[str], watcher: Watche
             watcher.note(f"An earlier run's model {name} is now in {aside}.")
 
 
-def _costs(this: _Run, predictors: Mapping[str, Predictor], reader: Reader) -> dict[str, Cost]:
+def _costs(
+    planned: _Run, predictors: Mapping[str, Predictor], device: torch.device
+) -> dict[str, Cost]:
     costs = {}
-    for name, predictor in predictors.items():
-        members = with_ancestors(this.members.get(name) or this.members[name.removesuffix(SCALED)])
-        training = sum(read_info(this.store.member_path(each))["seconds"] for each in members)
-        costs[name] = Cost(len(members), training, seconds_per_image(predictor, reader))
+    for name, inference in seconds_per_image(predictors, device).items():
+        method = name if name in planned.members else name.removesuffix(SCALED)
+        members = with_ancestors(planned.members[method])
+        training = sum(read_info(planned.store.member_path(each))["seconds"] for each in members)
+        costs[name] = Cost(len(members), training, inference)
     return costs

@@ -44,14 +44,14 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
 
 
-def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
+def read_versioned_json(path: Path, newest: int) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
-        found = content["format_version"]
+        version = content["format_version"]
     except (ValueError, KeyError, TypeError) as error:
         raise OvnniError(f"{path} is damaged, or was not written by ovnni: {error}") from error
-    if found != version:
-        raise OvnniError(f"{path} has format version {found}; this ovnni reads {version}.")
+    if version not in range(1, newest + 1):
+        raise OvnniError(f"{path} has format version {version}; this ovnni reads up to {newest}.")
     return content
 
 

@@ -61,6 +61,18 @@ class Init:
             raise OvnniError("A deviation of weights under init must be above 0.")
 
 
+SINE_INIT = Init(sigma=0.5, last_hidden=0.001)
+
+
+@dataclass(frozen=True)
+class CallbackSetting:
+    """A Lightning callback's import path and options, with a digest of its source."""
+
+    target: str
+    options: Mapping[str, Any]
+    source: str
+
+
 @dataclass(frozen=True)
 class Augmentation:
     flip: bool = False
@@ -96,6 +108,7 @@ class Recipe:
     precision: str = "float32"
     tf32: bool = False
     augmentation: Augmentation = field(default_factory=Augmentation)
+    callbacks: tuple[CallbackSetting, ...] = ()
 
     def __post_init__(self) -> None:
         length = "steps" if self.epochs is None else "epochs"
@@ -106,6 +119,12 @@ class Recipe:
         check_choice("optimizer", self.optimizer, ["adam", "adamw", "sgd"])
         check_choice("schedule", self.schedule, ["constant", "cosine", "one_cycle", "polynomial"])
         check_choice("precision", self.precision, ["auto", "float32", "bf16", "float64"])
+
+    @property
+    def allows_packing(self) -> bool:
+        """Adversarial examples give each member its own inputs, TRADI tracks plain weights, and a
+        callback's decisions about one member must not reach the others."""
+        return not (self.adversarial or self.track_weights or self.callbacks)
 
     def epochs_for(self, samples: int) -> int:
         return self.epochs or ceil(self.steps / ceil(samples / self.batch_size))

@@ -1,7 +1,8 @@
 """From images to a network's inputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,6 +36,13 @@ class Preprocessing:
     deviation: tuple[float, ...]
 
     @property
+    def description(self) -> dict[str, Any]:
+        """For keys and saved models. Settings at their default stay out, so that a new one leaves
+        keys as they are."""
+        values = {each.name: (getattr(self, each.name), each.default) for each in fields(self)}
+        return {name: value for name, (value, default) in values.items() if value != default}
+
+    @property
     def shape(self) -> tuple[int, int, int]:
         return (self.channels, *self.size)
 
@@ -42,6 +50,9 @@ class Preprocessing:
     def batch_size(self) -> int:
         """For scoring. Large images go one at a time, which bounds N + 1 networks' outputs."""
         return max(1, BATCH_PIXELS // max(512, prod(self.size)))
+
+    def resize(self, images: Tensor) -> Tensor:
+        return resize_images(images, self.size)
 
     def normalise(self, images: Tensor) -> Tensor:
         """(B, C, H, W) uint8 or float -> float32."""

@@ -11,8 +11,8 @@ from ovnni.process import prepare_process
 def predict(arguments: Namespace) -> None:
     import torch
 
-    from ovnni.inference.files import find_inputs, predict_files
-    from ovnni.predictors.saving import load
+    from ovnni.inference.predict import find_inputs, predict_files
+    from ovnni.inference.saving import load
 
     prepare_process()
     predictor = load(arguments.model, allow_imports=arguments.allow_imports)
@@ -34,7 +34,7 @@ def predict(arguments: Namespace) -> None:
 
 def export(arguments: Namespace) -> None:
     from ovnni.inference.export import export_onnx
-    from ovnni.predictors.saving import load
+    from ovnni.inference.saving import load
 
     prepare_process()
     export_onnx(load(arguments.model, allow_imports=arguments.allow_imports), arguments.onnx)
@@ -46,7 +46,7 @@ def report(arguments: Namespace) -> None:
     from ovnni.report.page import find_runs, write_report
 
     prepare_process()
-    out = arguments.out or (Path("report") if arguments.runs[1:] else arguments.runs[0])
+    out = arguments.out or (Path("report") if len(arguments.runs) > 1 else arguments.runs[0])
     for table in write_report(find_runs(arguments.runs), out)[0].tables[:1]:
         print_table(table)
     print(f"\nThe report is {out / 'report.html'}, with tables.md and tables.tex beside it")
@@ -54,9 +54,9 @@ def report(arguments: Namespace) -> None:
 
 def store(arguments: Namespace) -> None:
     from ovnni.report.console import print_table
-    from ovnni.report.table import Table
-    from ovnni.training.housekeeping import list_store, prune
-    from ovnni.training.store import Store
+    from ovnni.report.markup import Table
+    from ovnni.store.housekeeping import list_store, prune
+    from ovnni.store.members import Store
 
     root = (arguments.store or Path(os.environ.get("OVNNI_STORE", "store"))).expanduser()
     if not (root / "locks").is_dir() and not (root / "members").is_dir():

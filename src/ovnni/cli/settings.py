@@ -8,14 +8,15 @@ from typing import Any
 from hydra.utils import get_object
 
 from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import Benchmark, Protocol
+from ovnni.data.benchmark import Benchmark, DataSettings
+from ovnni.devices.hardware import Hardware
 from ovnni.errors import OvnniError, check_choice
 from ovnni.experiment import Experiment
 from ovnni.member import Architecture, Init, Recipe
 from ovnni.methods import METHODS
-from ovnni.networks.factory import completed
+from ovnni.networks.factory import with_defaults
 from ovnni.studies import STUDIES
-from ovnni.training.hardware import Hardware
+from ovnni.training.callbacks import read_callbacks
 
 NO_EFFECT_ON_RESULTS = (
     *("seed", "paths.", "logger", "trainer.", "slurm.", "parallel", "bootstrap"),
@@ -36,7 +37,9 @@ def read_experiment(settings: Mapping[str, Any]) -> Experiment:
         studies=list(_named(settings.get("study"), STUDIES, "study").values()),
         architecture=_architecture(settings["architecture"]),
         trunk=_architecture({"name": "encoder", **trunk}) if trunk else None,
-        recipe=Recipe().changed(settings["recipe"]),
+        recipe=Recipe(callbacks=read_callbacks(settings["callbacks"] or {})).changed(
+            settings["recipe"]
+        ),
         init=_called(Init, settings["init"], "init"),
         temperature_scaling=[scaled] if isinstance(scaled, str) else scaled,
         settings={k: v for k, v in _flat(settings) if not k.startswith(NO_EFFECT_ON_RESULTS)},
@@ -47,18 +50,22 @@ def read_experiment(settings: Mapping[str, Any]) -> Experiment:
 
 
 def read_benchmark(dataset: Mapping[str, Any]) -> Benchmark:
-    """The loader gets its own settings, and those of the protocol that it asks for by name."""
-    common = {each.name: dataset[each.name] for each in fields(Protocol) if each.name in dataset}
-    protocol, loader = Protocol(**common), _imported(dataset["_target_"])
+    """The loader gets its own settings, and the common ones that it asks for by name."""
+    common = {
+        each.name: dataset[each.name] for each in fields(DataSettings) if each.name in dataset
+    }
+    data_settings, loader = DataSettings(**common), _imported(dataset["_target_"])
     asked = inspect.signature(loader).parameters
-    own = {k: v for k, v in dataset.items() if k != "_target_" and (k not in common or k in asked)}
-    loaded = _called(loader, own, "dataset")
-    return loaded if isinstance(loaded, Benchmark) else assemble(loaded, protocol)
+    options = {
+        k: v for k, v in dataset.items() if k != "_target_" and (k not in common or k in asked)
+    }
+    loaded = _called(loader, options, "dataset")
+    return loaded if isinstance(loaded, Benchmark) else assemble(loaded, data_settings)
 
 
 def _architecture(settings: Mapping[str, Any]) -> Architecture:
     options = {key: value for key, value in settings.items() if key != "name"}
-    return completed(Architecture(settings["name"], options))
+    return with_defaults(Architecture(settings["name"], options))
 
 
 def _named(

@@ -11,8 +11,8 @@ from ovnni.cli.failures import explain, fail
 
 class SweepReport(Callback):
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
+        from ovnni.devices.world import torchrun_world
         from ovnni.report.page import find_runs, write_report
-        from ovnni.training.world import torchrun_world
 
         folder, world = Path(config.hydra.sweep.dir), torchrun_world()
         if world and world.rank:

@@ -38,7 +38,7 @@ def train(arguments: list[str]) -> None:
     stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}"
     world = None
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        from ovnni.training.world import torchrun_world
+        from ovnni.devices.world import torchrun_world
 
         world = torchrun_world()
     stamp = world.from_first(lambda: stamp) if world else stamp
@@ -55,7 +55,7 @@ def _for_hydra(arguments: list[str]) -> list[str]:
     is_sweep = any(flag in arguments for flag in MULTIRUN)
     quoted = [_with_quotes(argument, is_sweep) for argument in arguments]
     if any(argument.startswith("hydra/launcher=submitit") for argument in arguments):
-        first = next(place for place, each in enumerate(quoted) if "=" in each and each[0] != "-")
+        first = next(index for index, each in enumerate(quoted) if "=" in each and each[0] != "-")
         quoted.insert(first, SUBMITIT_TIME)
     return sorted(quoted, key=lambda argument: argument not in MULTIRUN)
 
@@ -137,11 +137,11 @@ def job(config: DictConfig) -> None:
 def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
     from ovnni import experiment
     from ovnni.cli.settings import read_experiment, read_hardware
+    from ovnni.devices.world import torchrun_world
     from ovnni.report.console import Console
     from ovnni.report.tracking import TrackedConsole
-    from ovnni.training.store import Store
+    from ovnni.store.members import Store
     from ovnni.training.watcher import Watcher
-    from ovnni.training.world import torchrun_world
 
     hardware, store = (
         read_hardware(settings),
@@ -153,7 +153,7 @@ def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
         return
 
     is_slow = hardware.kind == "cpu" and described.budget == "full"
-    advice = "This recipe is meant for a GPU; +budget=laptop suits a CPU." * is_slow
+    advice = "This recipe is meant for a GPU; +budget=laptop suits a CPU." if is_slow else ""
     console = (
         TrackedConsole(advice, settings, out, sweep) if settings["logger"] else Console(advice)
     )

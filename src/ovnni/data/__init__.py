@@ -1,1 +1,1 @@
-"""Benchmarks, and one loader for each format."""
+"""From files to a benchmark: reading, checking, splitting and augmenting."""

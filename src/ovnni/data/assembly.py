@@ -7,9 +7,9 @@ from math import ceil
 import torch
 from torch import Tensor
 
-from ovnni.data.benchmark import HELD_OUT, Benchmark, Corpus, Protocol
+from ovnni.data.benchmark import HELD_OUT, Benchmark, Corpus, DataSettings
 from ovnni.data.checks import checked, remember_images, without_copies
-from ovnni.data.images import text_of
+from ovnni.data.images import normalised_name
 from ovnni.data.split import Split
 from ovnni.errors import OvnniError, check_choice
 from ovnni.labels import OUTLIER, is_known
@@ -25,43 +25,42 @@ MAX_VALIDATION = 5000
 def held_out_indices(classes: Sequence[str], held_out: Sequence[str] | str | None) -> list[int]:
     """Accepts one name as well as a list, and the numbers that a config makes of names like 7."""
     names = held_out if isinstance(held_out, list | tuple) else [held_out] * (held_out is not None)
-    texts = [text_of(str(name)) for name in names]
+    texts = [normalised_name(str(name)) for name in names]
     for text in texts:
         check_choice("class in dataset.held_out", text, classes)
     return sorted({classes.index(text) for text in texts})
 
 
-def assemble(corpus: Corpus, protocol: Protocol) -> Benchmark:
-    held_out = held_out_indices(corpus.classes, protocol.held_out)
+def assemble(corpus: Corpus, settings: DataSettings) -> Benchmark:
+    held_out = held_out_indices(corpus.classes, settings.held_out)
     known = [index for index in range(len(corpus.classes)) if index not in held_out]
     if len(known) < 2:
         raise OvnniError(f"At least two known classes are needed; {corpus.name} has {len(known)}.")
-    if protocol.unlabelled == "negative" and not corpus.train.has_masks:
+    if settings.unlabelled == "negative" and not corpus.train.has_masks:
         raise OvnniError("dataset.unlabelled=negative is about pixels, so it needs masks.")
     if HELD_OUT in corpus.outliers:
         raise OvnniError(f"The name '{HELD_OUT}' is reserved. Give that outlier set another.")
 
-    corpus = _usable_part(corpus, protocol)
+    corpus = _usable_part(corpus, settings)
     _check_sizes(corpus, known)
     _check_outliers(corpus, known)
     corpus.findings.raise_problems()
 
     first = corpus.train.read_images(torch.tensor([0]))
-    test_side = [] if protocol.development else [corpus.test]
+    test_side = [] if settings.development else [corpus.test]
     for other in filter(None, [corpus.validation, *test_side, *corpus.outliers.values()]):
         if (channels := other.read_images(torch.tensor([0])).shape[1]) != first.shape[1]:
             raise OvnniError(
                 f"Training images have {first.shape[1]} channel(s), and others {channels}."
             )
-    height, width = protocol.size or first.shape[2:]
-    preprocessing = Preprocessing(first.shape[1], (height, width), *PIXEL_SCALES[protocol.pixels])
+    height, width = settings.size or first.shape[2:]
+    preprocessing = Preprocessing(first.shape[1], (height, width), *PIXEL_SCALES[settings.pixels])
     if len(preprocessing.mean) not in (1, preprocessing.channels):
-        raise OvnniError(f"dataset.pixels={protocol.pixels} needs colour images.")
+        raise OvnniError(f"dataset.pixels={settings.pixels} needs colour images.")
 
     new_labels = [known.index(j) if j in known else OUTLIER for j in range(len(corpus.classes))]
     train, validation, calibration, test = (
-        replace(split.relabelled(new_labels), size=preprocessing.size)
-        for split in _four_splits(corpus, protocol)
+        split.relabelled(new_labels) for split in _four_splits(corpus, settings)
     )
     benchmark = Benchmark(
         corpus.name,
@@ -70,26 +69,26 @@ def assemble(corpus: Corpus, protocol: Protocol) -> Benchmark:
         _known_images(validation),
         _known_images(calibration),
         test,
-        {name: replace(split, size=preprocessing.size) for name, split in corpus.outliers.items()},
+        corpus.outliers,
         preprocessing,
-        replace(protocol, held_out=[corpus.classes[index] for index in held_out]),
+        replace(settings, held_out=[corpus.classes[index] for index in held_out]),
         has_held_out=bool(held_out) or corpus.has_outlier_labels,
     )
     benchmark.notes.extend([*corpus.findings.notes, *_absent_classes(benchmark)])
     return benchmark
 
 
-def _usable_part(corpus: Corpus, protocol: Protocol) -> Corpus:
+def _usable_part(corpus: Corpus, settings: DataSettings) -> Corpus:
     """Less unreadable files, and less the training side's copies of any other image."""
-    findings, limit = corpus.findings, protocol.limit
+    findings, limit = corpus.findings, settings.limit
     test = corpus.test and (
-        corpus.test if protocol.development else checked(_thinned(corpus.test, limit), findings)
+        corpus.test if settings.development else checked(_thinned(corpus.test, limit), findings)
     )
     outliers = {
         name: checked(_thinned(split, limit), findings) for name, split in corpus.outliers.items()
     }
     seen: dict[str, object] = {}
-    for split in [test] * (not protocol.development) + list(outliers.values()):
+    for split in [test] * (not settings.development) + list(outliers.values()):
         if split:
             remember_images(split, seen)
     validation = corpus.validation and (
@@ -157,16 +156,16 @@ def _check_outliers(corpus: Corpus, known: list[int]) -> None:
         ]
 
 
-def _four_splits(corpus: Corpus, protocol: Protocol) -> tuple[Split, Split, Split, Split]:
+def _four_splits(corpus: Corpus, settings: DataSettings) -> tuple[Split, Split, Split, Split]:
     train, validation, test = corpus.train, corpus.validation, corpus.test
     if test is None:
-        test, train = _divided(train, TEST_SHARE, 1, protocol.split_seed)
+        test, train = _divided(train, TEST_SHARE, 1, settings.split_seed)
     if validation is None:
         share = min(VALIDATION_SHARE, MAX_VALIDATION / len(train))
-        validation, train = _divided(train, share, 2, protocol.split_seed)
-    alternating = torch.cat(_shuffled(validation, protocol.split_seed))
+        validation, train = _divided(train, share, 2, settings.split_seed)
+    alternating = torch.cat(_shuffled(validation, settings.split_seed))
     halves = [validation[alternating[start::2].sort().values] for start in (0, 1)]
-    return train, halves[0], halves[1], validation if protocol.development else test
+    return train, halves[0], halves[1], validation if settings.development else test
 
 
 def _shuffled(split: Split, seed: int) -> list[Tensor]:

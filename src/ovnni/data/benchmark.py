@@ -1,6 +1,6 @@
-"""A loader finds a `Corpus`; a `Protocol` turns it into the `Benchmark` that a run uses."""
+"""A loader finds a `Corpus`; a `DataSettings` turns it into the `Benchmark` that a run uses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -33,7 +33,7 @@ class Corpus:
 
 
 @dataclass(frozen=True)
-class Protocol:
+class DataSettings:
     """The settings that every data set has."""
 
     held_out: Sequence[str] = ()
@@ -60,6 +60,25 @@ class Protocol:
 
 
 @dataclass(frozen=True)
+class ScoredSets:
+    """What predictors are evaluated on."""
+
+    test: Split
+    outliers: Mapping[str, Split] = field(default_factory=dict)
+    has_held_out: bool = False
+    """The test split has outlier labels, which form the set `held_out`."""
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        """Each under the name of the outliers in it."""
+        return {HELD_OUT: self.test, **self.outliers}
+
+    @property
+    def outlier_sets(self) -> list[str]:
+        return list(self.splits if self.has_held_out else self.outliers)
+
+
+@dataclass(frozen=True)
 class Benchmark:
     name: str
     classes: tuple[str, ...]
@@ -73,9 +92,12 @@ class Benchmark:
     """Its outlier labels form the set `held_out`."""
     outliers: dict[str, Split]
     preprocessing: Preprocessing
-    protocol: Protocol = field(default_factory=Protocol)
+    """For training. A predictor keeps a copy, and is evaluated with that."""
+    settings: DataSettings = field(default_factory=DataSettings)
     has_held_out: bool = False
     notes: list[str] = field(default_factory=list)
+    is_points: bool = False
+    """The inputs are a toy problem's points, which have no size."""
 
     @property
     def is_segmentation(self) -> bool:
@@ -83,23 +105,25 @@ class Benchmark:
 
     @property
     def outlier_sets(self) -> list[str]:
-        return [HELD_OUT] * self.has_held_out + list(self.outliers)
+        return self.scored.outlier_sets
 
     @property
-    def scored(self) -> dict[str, Split]:
-        """Each split to evaluate on, under the name of the outliers in it."""
-        return {HELD_OUT: self.test, **self.outliers}
+    def scored(self) -> ScoredSets:
+        return ScoredSets(self.test, self.outliers, self.has_held_out)
+
+    def digest_of(self, split: Split) -> str:
+        return split.digest(None if self.is_points else self.preprocessing.size)
 
     @cached_property
     def digest(self) -> str:
         """Covers all that training sees."""
-        return digest(self.train.digest, vars(self.preprocessing))
+        return digest(self.digest_of(self.train), self.preprocessing.description)
 
     @cached_property
     def class_counts(self) -> Tensor:
         """(K,): the known training images or pixels of each class."""
         counts = torch.zeros(len(self.classes), dtype=torch.int64)
         for indices in torch.arange(len(self.train)).split(16 if self.is_segmentation else 2**20):
-            labels = self.train.read_labels(indices)
+            labels = self.train.read_labels(indices, self.preprocessing.size)
             counts += labels[is_known(labels)].long().bincount(minlength=len(counts))
         return counts

@@ -9,12 +9,12 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from ovnni.data.images import UnreadableImageError
 from ovnni.data.split import Lazy, Split
 from ovnni.errors import OvnniError, bullets
 from ovnni.files import digest
+from ovnni.progress import progress_bar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,7 +38,7 @@ def in_threads(
 ) -> Iterator[Result]:
     with ThreadPool(min(16, os.cpu_count() or 1)) as pool:
         results = pool.imap(work, items, chunksize=16)
-        yield from tqdm(results, title, len(items), leave=False, disable=None, delay=1)
+        yield from progress_bar(results, title, len(items))
 
 
 def checked(split: Split, findings: Findings) -> Split:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ovnni.data.images import text_of
+from ovnni.data.images import normalised_name
 from ovnni.data.masks import Colour
 from ovnni.errors import OvnniError
 
@@ -69,7 +69,7 @@ def read_class_table(path: Path) -> list[ClassRow]:
                     f"{path}, line {number}: several columns need a heading row, such as "
                     "'name,value' or 'name,r,g,b'."
                 )
-        rows = [ClassRow(text_of(cells[0])) for _, cells in readings[0]]
+        rows = [ClassRow(normalised_name(cells[0])) for _, cells in readings[0]]
     if not rows:
         raise OvnniError(f"{path} lists no class.")
     return rows
@@ -150,4 +150,4 @@ def _row(path: Path, line: Line, columns: dict[str, int], width: int) -> ClassRo
             raise refuse(f"'{cell('colour')}' is not a colour like #80ff00 or 128 255 0")
     value = whole(cell("value"), 65535) if "value" in columns else None
     colour = (levels[0], levels[1], levels[2]) if levels else None
-    return ClassRow(text_of(cell("name")), value, colour)
+    return ClassRow(normalised_name(cell("name")), value, colour)

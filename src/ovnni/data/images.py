@@ -27,7 +27,7 @@ class UnreadableImageError(OvnniError):
     """An empty, truncated or otherwise undecodable file."""
 
 
-def text_of(name: str) -> str:
+def normalised_name(name: str) -> str:
     """One spelling of a file name: macOS stores accents decomposed."""
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
@@ -41,7 +41,9 @@ def contents(folder: Path) -> list[Path]:
         for entry in folder.iterdir()
         if not entry.name.startswith(".") and entry.name.lower() not in SYSTEM_FILES
     ]
-    return sorted(entries, key=lambda entry: (text_of(entry.stem), text_of(entry.name)))
+    return sorted(
+        entries, key=lambda entry: (normalised_name(entry.stem), normalised_name(entry.name))
+    )
 
 
 def subfolders(folder: Path) -> list[Path]:

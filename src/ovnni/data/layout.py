@@ -5,7 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ovnni.data.checks import Findings
-from ovnni.data.images import contents, find_images, image_files, is_image, subfolders, text_of
+from ovnni.data.images import (
+    contents,
+    find_images,
+    image_files,
+    is_image,
+    normalised_name,
+    subfolders,
+)
 from ovnni.data.split import Split
 from ovnni.errors import OvnniError
 
@@ -48,7 +55,7 @@ def outlier_folders(outliers: OutlierFolders) -> dict[str, Path]:
         return {str(name): Path(path).expanduser() for name, path in outliers.items()}
     listed = [outliers] if isinstance(outliers, str | Path) else outliers or []
     paths = [Path(path).expanduser() for path in listed]
-    named = {text_of(path.resolve().name): path for path in paths}
+    named = {normalised_name(path.resolve().name): path for path in paths}
     if len(named) < len(paths):
         raise OvnniError("Outlier folders share a name. Use dataset.outliers='{a: DIR, b: DIR}'.")
     return named

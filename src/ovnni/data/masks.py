@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ovnni.data.images import image_files, opened, text_of
+from ovnni.data.images import image_files, normalised_name, opened
 from ovnni.data.split import Lazy, Split
 from ovnni.errors import OvnniError
 from ovnni.labels import VOID
@@ -132,7 +132,7 @@ def pair_by_name(
 
 
 def _name(path: Path, folder: Path) -> str:
-    return text_of(path.relative_to(folder).with_suffix("").as_posix())
+    return normalised_name(path.relative_to(folder).with_suffix("").as_posix())
 
 
 def split_of_pairs(pairs: Sequence[Pair], coding: MaskCoding) -> Split:

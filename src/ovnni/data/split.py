@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ovnni.files import digest
 from ovnni.labels import OUTLIER, VOID, resize_labels
-from ovnni.preprocessing import resize_images, to_unit
+from ovnni.preprocessing import Preprocessing, to_unit
 
 RESIDENT_BYTES = 256 * 2**20
 
@@ -40,8 +40,6 @@ class Split:
     """Each (C, H, W): uint8, or floats from 0 to 1."""
     labels: Tensor | Lazy
     """Each a scalar, or a mask (H, W)."""
-    size: tuple[int, int] | None = None
-    """What images are resized to when read."""
 
     @classmethod
     def of_outliers(cls, images: Tensor | Lazy) -> Self:
@@ -58,19 +56,26 @@ class Split:
         return isinstance(self.labels, Lazy) or self.labels.ndim == 3
 
     @cached_property
-    def images_digest(self) -> str:
-        return digest(_content(self.images), self.size)
+    def identities(self) -> Sequence[str]:
+        """A digest of each image's pixels, whatever its name, split or position."""
+        if isinstance(self.images, Lazy):
+            return self.images.digests
+        return [digest(image) for image in self.images]
 
-    @property
-    def digest(self) -> str:
-        return digest(self.images_digest, _content(self.labels))
+    def images_digest(self, size: Sequence[int] | None) -> str:
+        """Of all images in their order, as they are read at `size`."""
+        return digest(_content(self.images), size)
 
-    def read_images(self, indices: Tensor) -> Tensor:
-        """(B, C, *size)."""
+    def digest(self, size: Sequence[int] | None) -> str:
+        return digest(self.images_digest(size), _content(self.labels))
+
+    def read_images(self, indices: Tensor, preprocessing: Preprocessing | None = None) -> Tensor:
+        """(B, C, H, W), resized as `preprocessing` says but not normalised."""
+        resize = preprocessing.resize if preprocessing else lambda images: images
         if isinstance(self.images, Tensor):
-            return self._resized(self.images.index_select(0, indices.to(self.images.device)))
+            return resize(self.images.index_select(0, indices.to(self.images.device)))
         read, sources = self.images.read, self.images[indices].sources
-        images = [self._resized(read(source)[None]) for source in sources]
+        images = [resize(read(source)[None]) for source in sources]
         if len({image.dtype for image in images}) > 1:
             images = [to_unit(image) for image in images]
         return torch.cat(images)
@@ -80,12 +85,11 @@ class Split:
         labels = self.labels[indices]
         return labels if isinstance(labels, Tensor) else list(map(labels.read, labels.sources))
 
-    def read_labels(self, indices: Tensor, size: Sequence[int] | None = None) -> Tensor:
-        """(B,), or masks (B, *size). They are as large as the images by default."""
+    def read_labels(self, indices: Tensor, size: Sequence[int]) -> Tensor:
+        """(B,), or masks (B, *size)."""
         truth = self.read_truth(indices)
         if not self.has_masks:
             return torch.as_tensor(truth)
-        size = size or self.size or truth[0].shape
         return torch.cat([resize_labels(mask[None], size) for mask in truth])
 
     def relabelled(self, new_labels: Sequence[int]) -> Self:
@@ -97,24 +101,23 @@ class Split:
         digests = [digest(each, lookup) for each in self.labels.digests]
         return replace(self, labels=Lazy(read, self.labels.sources, digests))
 
-    def resident(self, device: torch.device) -> "Split":
+    def resident(self, preprocessing: Preprocessing, device: torch.device) -> "Split":
         """As tensors on `device`, if that takes little memory or they are tensors already."""
         if not len(self):
             return self
         everything = torch.arange(len(self))
-        first = self.read_images(everything[:1])
+        first = self.read_images(everything[:1], preprocessing)
         in_memory = isinstance(self.images, Tensor) and self.images.shape[1:] == first.shape[1:]
         if not in_memory and len(self) * prod(first.shape) * 4 > RESIDENT_BYTES:
             return self
-        images = self.images if in_memory else self.read_images(everything)
+        images = self.images if in_memory else self.read_images(everything, preprocessing)
         assert isinstance(images, Tensor)
-        labels = torch.cat([self.read_labels(chunk) for chunk in everything.split(64)])
+        labels = torch.cat(
+            [self.read_labels(chunk, preprocessing.size) for chunk in everything.split(64)]
+        )
         if images.nbytes > RESIDENT_BYTES:
             return Split(images, labels)
         return Split(images.to(device), labels.to(device))
-
-    def _resized(self, images: Tensor) -> Tensor:
-        return resize_images(images, self.size) if self.size else images
 
 
 def _content(items: Tensor | Lazy) -> Tensor | Sequence[str]:

@@ -1,1 +1,1 @@
-"""Thresholds, the evaluation loop with its callbacks, and intervals."""
+"""Scoring predictors on labelled data: the loop, its callbacks, intervals and costs."""

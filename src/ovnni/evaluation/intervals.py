@@ -33,13 +33,13 @@ def with_intervals(
     errors = {name: _errors(each, benchmark, replicates) for name, each in evaluations.items()}
     results, differences = [], []
     for name, evaluation in evaluations.items():
-        for place, (key, value) in enumerate(evaluation.values.items()):
-            low, high = _interval(value, errors[name][:, place])
+        for column, (key, value) in enumerate(evaluation.values.items()):
+            low, high = _interval(value, errors[name][:, column])
             most = np.inf if key[1] in ("nll", "brier") else 1.0
             results.append(Row(name, *key, value, max(low, 0.0), min(high, most)))
             if BASELINE in evaluations and name != BASELINE:
                 gap = value - evaluations[BASELINE].values[key]
-                paired = errors[name][:, place] - errors[BASELINE][:, place]
+                paired = errors[name][:, column] - errors[BASELINE][:, column]
                 differences.append(Row(name, *key, gap, *_interval(gap, paired)))
     return results, differences
 

@@ -6,19 +6,34 @@ in coarse bins. Rows go to a file as they come, so memory does not grow with the
 
 import tempfile
 from collections.abc import Callable, Mapping
-from typing import Any
+from math import isfinite
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ovnni.evaluation.thresholds import Spread
 from ovnni.metrics.outcomes import Outcomes
 from ovnni.metrics.scoreboard import Totals
+from ovnni.predictors.predictor import Predictor
 
 PIXEL_LEVELS = 512
 IMAGE_LEVELS = 4096
 KEYS = ("part", "index")
+
+
+class Spread(NamedTuple):
+    """Where known data's certainties lie, which histograms of them need to know."""
+
+    centre: float
+    width: float
+
+    @classmethod
+    def of(cls, predictor: Predictor) -> Self:
+        known = predictor.calibration_certainties
+        if known is None:
+            return cls(predictor.threshold if isfinite(predictor.threshold) else 0.0, 1.0)
+        return cls(float(known.median()), float(known.std(correction=0)) or 1.0)
 
 
 def coarse_counts(outcomes: Outcomes, groups: int, spread: Spread) -> Tensor:

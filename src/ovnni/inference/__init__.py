@@ -1,1 +1,1 @@
-"""Using a saved model: predictions for files, and export to ONNX."""
+"""Saved models: writing and loading them, predictions for files, and export."""

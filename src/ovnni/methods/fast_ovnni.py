@@ -1,4 +1,4 @@
-"""Fits `fast_ovnni` on the training features of the all-vs-all member."""
+"""OVNNI with one network: its one-vs-all logits come from distances, not from N more networks."""
 
 from dataclasses import dataclass
 
@@ -7,18 +7,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ovnni.errors import check_number
-from ovnni.methods.confidence_maps import with_confidence_map
-from ovnni.methods.method import Method
+from ovnni.methods.method import Method, register
+from ovnni.methods.ovnni import equation_2
+from ovnni.methods.reader import Reader
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.prediction import resize_maps
-from ovnni.predictors import fast_ovnni
-from ovnni.predictors.distances import deepest_shared_features
+from ovnni.prediction import Scores, resize_maps
 from ovnni.predictors.rule import Rule
 from ovnni.seeds import generator
-from ovnni.training.reader import Reader
 
-SAMPLES = 60_000
+NEIGHBOURS = 5
 SAMPLES_PER_CLASS = 3000
 QUANTILE = 0.25
 """A class's one-vs-all probability is a half at about this quantile of its training data."""
@@ -35,6 +33,52 @@ def class_prototypes(features: Tensor, count: int) -> Tensor:
     return centres[torch.arange(count) % len(centres)]
 
 
+def prototype_distance(features: Tensor, prototypes: Tensor) -> Tensor:
+    """(B, D, ...) and unit vectors (K, P, D) -> (B, 1, ...): the least, over the classes, of the
+    mean cosine distance to a class's nearest prototypes."""
+    cosines = F.normalize(features).movedim(1, -1) @ prototypes.flatten(0, 1).T
+    by_class = cosines.unflatten(-1, prototypes.shape[:2]).topk(NEIGHBOURS).values.mean(-1)
+    return (1 - by_class.amax(-1)).clamp(min=0)[:, None]
+
+
+def evidence(logits: Tensor, distance: Tensor, slope: float) -> Tensor:
+    """A ReLU logit grows without bound away from the data. The distance takes that back."""
+    return logits - slope * (distance + 1e-3).log()
+
+
+class FastOvnniRule(Rule, saved_as="fast_ovnni"):
+    """Equation 2, with the one-vs-all logit of class j being z_j - slope x log(distance) - offset
+    for all-vs-all logits z."""
+
+    needs_confidence_map = True
+    is_log_odds = True
+    prototypes: Tensor
+
+    def __init__(
+        self, network: Network, prototypes: Tensor, slope: float, offset: float, smooth: bool
+    ) -> None:
+        super().__init__()
+        self.network, self.slope, self.offset, self.smooth = network, slope, offset, smooth
+        self.register_buffer("prototypes", prototypes)
+
+    def forward(self, inputs: Tensor) -> Scores:
+        logits, _, embedding = self.network.outputs(inputs)
+        distance = prototype_distance(embedding, self.prototypes)
+        one_vs_all = (
+            evidence(logits, resize_maps(distance, logits.shape[2:]), self.slope) - self.offset
+        )
+        log_scores, certainty = equation_2(one_vs_all, logits.log_softmax(1))
+        return Scores(log_scores, _smoothed(certainty) if self.smooth else certainty)
+
+
+def _smoothed(maps: Tensor) -> Tensor:
+    """(B, h, w), averaged with its own 3x3 binomial blur."""
+    taps = maps.new_tensor([0.25, 0.5, 0.25])
+    padded = F.pad(maps[:, None], [1] * 4, mode="replicate")
+    return (maps + F.conv2d(padded, torch.outer(taps, taps)[None, None])[:, 0]) / 2
+
+
+@register("fast_ovnni")
 @dataclass(frozen=True, kw_only=True)
 class FastOvnni(Method):
     prototypes: int = 64
@@ -44,33 +88,26 @@ class FastOvnni(Method):
     """Blur the confidence of pixels a little."""
 
     def __post_init__(self) -> None:
-        check_number("prototypes", self.prototypes, minimum=fast_ovnni.NEIGHBOURS, whole=True)
+        check_number("prototypes", self.prototypes, minimum=NEIGHBOURS, whole=True)
 
     def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
         (network,) = networks
-
-        def logits_and_features(inputs: Tensor) -> Tensor:
-            features = deepest_shared_features(network, inputs)
-            return torch.cat([resize_maps(network(inputs), features.shape[2:]), features], 1)
-
-        rows, labels = reader.sample(
-            setup.benchmark.train, logits_and_features, SAMPLES, only_through=network.trunk
-        )
-        order = torch.randperm(len(rows), generator=generator("prototypes", setup.seed))
-        chosen = {int(j): order[labels[order] == j][:SAMPLES_PER_CLASS] for j in labels.unique()}
-        logits, features = rows.tensor_split([setup.classes], 1)
+        train = reader.rows(network, "embedding")
+        order = torch.randperm(len(train.labels), generator=generator("prototypes", setup.seed))
+        rows_of_class = {
+            int(j): order[train.labels[order] == j][:SAMPLES_PER_CLASS]
+            for j in train.labels.unique()
+        }
         prototypes = torch.stack(
-            [class_prototypes(features[own], self.prototypes) for own in chosen.values()]
+            [
+                class_prototypes(train.features[rows], self.prototypes)
+                for rows in rows_of_class.values()
+            ]
         )
-
         offsets = []
-        for j, own in chosen.items():
-            distance = fast_ovnni.prototype_distance(features[own], prototypes)[:, 0]
-            offsets.append(
-                fast_ovnni.evidence(logits[own, j], distance, self.slope).quantile(QUANTILE)
-            )
+        for j, rows in rows_of_class.items():
+            distance = prototype_distance(train.features[rows], prototypes)[:, 0]
+            offsets.append(evidence(train.logits[rows, j], distance, self.slope).quantile(QUANTILE))
+        offset = float(torch.stack(offsets).mean())
         smooth = self.smooth and setup.benchmark.is_segmentation
-        rule = fast_ovnni.FastOvnni(
-            network, prototypes, self.slope, float(torch.stack(offsets).mean()), smooth
-        )
-        return with_confidence_map(rule.to(reader.device), reader, is_log_odds=True)
+        return FastOvnniRule(network, prototypes, self.slope, offset, smooth)

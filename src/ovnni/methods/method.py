@@ -1,14 +1,14 @@
-"""The contract of a method."""
+"""The contract of a method, and the names that methods go by."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 from ovnni.member import Member
+from ovnni.methods.reader import Reader
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
 from ovnni.predictors.rule import Rule
-from ovnni.training.reader import Reader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,13 +20,36 @@ class Method:
     """Options of the architecture that differ for this method's members."""
     recipe: Mapping[str, Any] = field(default_factory=dict)
     """Settings of the recipe that differ for this method's members."""
+    is_for_pixels: ClassVar[bool] = True
+    """Whether it also works on masks."""
 
-    def own(self, setup: Setup) -> Setup:
+    def adjusted(self, setup: Setup) -> Setup:
+        """With this method's `architecture` and `recipe`."""
         return setup.changed(self.architecture, self.recipe)
 
     def members(self, setup: Setup) -> list[Member]:
-        return [self.own(setup).all_vs_all()]
+        return [self.adjusted(setup).all_vs_all()]
 
     def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
-        """`networks` are the trained `members`. Fit only on the training and validation splits."""
+        """`networks` are the trained `members`."""
         raise NotImplementedError
+
+    @classmethod
+    def on_registered(cls, name: str) -> None:
+        pass
+
+
+METHODS: dict[str, Method] = {}
+"""By the names that users type. A method's config changes the settings of its entry here."""
+MethodClass = TypeVar("MethodClass", bound=type[Method])
+
+
+def register(name: str, **settings: Any) -> Callable[[MethodClass], MethodClass]:
+    """Enters the class, with these settings, in METHODS."""
+
+    def entered(kind: MethodClass) -> MethodClass:
+        METHODS[name] = kind(**settings)
+        kind.on_registered(name)
+        return kind
+
+    return entered

@@ -9,9 +9,9 @@ from ovnni.data.benchmark import Benchmark
 from ovnni.errors import OvnniError
 from ovnni.files import digest
 from ovnni.member import Architecture, Blueprint, Init, Member, Objective, Recipe
-from ovnni.networks.factory import completed
+from ovnni.networks.factory import with_defaults
 from ovnni.networks.survey import Survey, survey
-from ovnni.training.reader import cached_grid
+from ovnni.store.features import cached_grid
 
 MAX_HEAD_EPOCHS = 10
 
@@ -50,12 +50,13 @@ class Setup:
     def one_vs_all(self, *, joint: bool = False, parent: Member | None = None) -> list[Member]:
         """A network for each class, or if `joint` a single one with an output for each."""
         setup = replace(self, recipe=replace(self.recipe, class_weights=False, adversarial=0))
-        ablation = self.benchmark.protocol.unlabelled == "negative"
-        names: dict[tuple[int, ...], str] = {
-            (j,): f"{name} vs rest" for j, name in enumerate(self.benchmark.classes)
-        }
-        names = {classes: "warm " * bool(parent) + name for classes, name in names.items()}
-        names = {tuple(range(self.classes)): "one-vs-all outputs"} if joint else names
+        ablation = self.benchmark.settings.unlabelled == "negative"
+        names: dict[tuple[int, ...], str]
+        if joint:
+            names = {tuple(range(self.classes)): "one-vs-all outputs"}
+        else:
+            prefix = "warm " if parent else ""
+            names = {(j,): f"{prefix}{n} vs rest" for j, n in enumerate(self.benchmark.classes)}
         return [
             setup.member(
                 name, Objective("one_vs_all", classes, ablation), len(classes), parent=parent
@@ -85,16 +86,16 @@ class Setup:
                 "The heads on a trunk are fully connected. Use architecture=mlp or trunk=none."
             )
         shape = input_shape or (trunk.feature_shape[:1] if trunk else benchmark.preprocessing.shape)
-        blueprint = Blueprint(completed(self.architecture), shape, outputs)
-        found = self._survey(blueprint)
+        blueprint = Blueprint(with_defaults(self.architecture), shape, outputs)
+        surveyed = self._survey(blueprint)
         if not trunk and not input_shape:
-            self._check_outputs(blueprint, found)
+            self._check_outputs(blueprint, surveyed)
         samples = len(benchmark.train) * prod(cached_grid(trunk.feature_shape[1:]) if trunk else ())
         epochs = self.recipe.epochs_for(samples)
         return Member(
             f"{self.label}{name}",
             blueprint,
-            found.structure,
+            surveyed.structure,
             objective,
             self.init,
             replace(self.recipe, epochs=epochs, steps=0),
@@ -104,24 +105,26 @@ class Setup:
             self.replicas,
             trunk,
             parent,
-            feature_shape=found.feature_shape + (trunk.feature_shape[1:] if trunk else ()),
-            parameters=found.parameters,
-            flops=3 * found.flops * samples * epochs,
+            feature_shape=surveyed.feature_shape + (trunk.feature_shape[1:] if trunk else ()),
+            parameters=surveyed.parameters,
+            flops=3 * surveyed.flops * samples * epochs,
         )
 
     def frozen(self, name: str, architecture: Architecture, outputs: int = 0) -> Member:
         """A network that comes with its weights."""
-        blueprint = Blueprint(completed(architecture), self.benchmark.preprocessing.shape, outputs)
-        found = self._survey(blueprint)
+        blueprint = Blueprint(
+            with_defaults(architecture), self.benchmark.preprocessing.shape, outputs
+        )
+        surveyed = self._survey(blueprint)
         if outputs:
-            self._check_outputs(blueprint, found)
+            self._check_outputs(blueprint, surveyed)
         return Member(
             name,
             blueprint,
-            found.structure,
+            surveyed.structure,
             Objective("frozen"),
-            feature_shape=found.feature_shape,
-            parameters=found.parameters,
+            feature_shape=surveyed.feature_shape,
+            parameters=surveyed.parameters,
         )
 
     def changed(
@@ -141,6 +144,7 @@ class Setup:
             return self
         batch = 1024 if self.benchmark.is_segmentation else 128
         recipe = Recipe(min(self.recipe.epochs or MAX_HEAD_EPOCHS, MAX_HEAD_EPOCHS), batch)
+        recipe = replace(recipe, callbacks=self.recipe.callbacks)
         heads = replace(self, architecture=Architecture("mlp"), recipe=recipe, given=None)
         return replace(heads, trunk=self.all_vs_all(), label=f"{self.label}head: ")
 
@@ -169,11 +173,11 @@ class Setup:
             self._surveys[key] = survey(blueprint)
         return self._surveys[key]
 
-    def _check_outputs(self, blueprint: Blueprint, found: Survey) -> None:
+    def _check_outputs(self, blueprint: Blueprint, surveyed: Survey) -> None:
         grid = self.benchmark.preprocessing.size if self.benchmark.is_segmentation else ()
-        if found.output_shape != (blueprint.outputs, *grid):
+        if surveyed.output_shape != (blueprint.outputs, *grid):
             task = "segmentation" if grid else "classification"
             raise OvnniError(
-                f"The architecture '{blueprint.architecture.name}' gives {found.output_shape} for "
-                f"an image, but {task} here needs {(blueprint.outputs, *grid)}."
+                f"The architecture '{blueprint.architecture.name}' gives {surveyed.output_shape} "
+                f"for an image, but {task} here needs {(blueprint.outputs, *grid)}."
             )

@@ -9,13 +9,13 @@ from torch import Generator, Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ovnni.member import Member
-from ovnni.methods.method import Method
+from ovnni.methods.ensembles import EnsembleRule
+from ovnni.methods.method import Method, register
+from ovnni.methods.reader import Reader
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.predictors.ensemble import Ensemble
 from ovnni.predictors.rule import Rule
 from ovnni.seeds import generator
-from ovnni.training.reader import Reader
 
 RANDOM_FEATURES = 10
 BATCH_NORM_BATCHES = 20
@@ -29,18 +29,19 @@ def sample_weight(weight: Tensor, mean: Tensor, variance: Tensor, draws: Generat
     return mean + variance.sqrt() * sqrt(2 / RANDOM_FEATURES) * noise
 
 
+@register("tradi")
 @dataclass(frozen=True, kw_only=True)
 class Tradi(Method):
     samples: int | None = None
     """N + 1 by default."""
 
     def members(self, setup: Setup) -> list[Member]:
-        return [self.own(setup).changed(recipe={"track_weights": True}).all_vs_all()]
+        return [self.adjusted(setup).changed(recipe={"track_weights": True}).all_vs_all()]
 
     @torch.no_grad()
     def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
         trained, draws = networks[0], generator("tradi", setup.seed)
-        tracked = reader.store.read(self.members(setup)[0]).part("tracker")
+        tracked = reader.stored(self.members(setup)[0]).part("tracker")
         samples = []
         for index in range(self.samples or setup.classes + 1):
             body = deepcopy(trained.body)
@@ -50,7 +51,7 @@ class Tradi(Method):
                     weight.copy_(sample_weight(weight.cpu(), mean, variance, draws))
             samples.append(Network(f"TRADI sample {index}", trained.blueprint, body, trained.trunk))
         _recompute_batch_norm(samples, setup, reader, draws)
-        return Ensemble(samples)
+        return EnsembleRule(samples)
 
 
 def _recompute_batch_norm(
@@ -63,13 +64,11 @@ def _recompute_batch_norm(
         layer.reset_running_stats()
         layer.momentum = None  # A plain mean over the batches.
     nn.ModuleList(layers).train()
-    train, size = reader.benchmark.train, max(2, setup.recipe.batch_size)
+    train, size = reader.train, max(2, setup.recipe.batch_size)
     order = torch.randperm(len(train), generator=draws)[: BATCH_NORM_BATCHES * size]
     for indices in order.tensor_split(max(1, len(order) // size)):
-        inputs = reader.benchmark.preprocessing.normalise(
-            train.read_images(indices).to(reader.device)
-        )
-        inputs = samples[0].body_inputs(inputs)
+        images = train.read_images(indices, reader.preprocessing).to(reader.device)
+        inputs = samples[0].body_inputs(reader.preprocessing.normalise(images))
         for sample in samples:
             sample.body(inputs)
     nn.ModuleList(layers).eval()

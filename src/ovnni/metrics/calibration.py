@@ -21,7 +21,8 @@ def binned_confidence(confidence: Tensor, group: Tensor, groups: int) -> tuple[T
         raise OvnniError("A confidence is NaN or outside [0, 1].")
     exact = confidence.double().clamp(0, 1)
     cells = (exact * BINS).ceil_().int().sub_(1).clamp_(min=0).add_(group.int(), alpha=BINS)
-    counts, sums = (cells.bincount(weights, groups * BINS) for weights in (None, exact))
+    counts = cells.bincount(minlength=groups * BINS)
+    sums = cells.bincount(exact, groups * BINS)
     return counts.view(groups, BINS), sums.double().view(groups, BINS)
 
 

@@ -34,6 +34,19 @@ BUILT_IN: dict[str, Callable[..., nn.Module]] = {
 }
 
 
+ALWAYS_SPELLED_OUT = {
+    "mlp": ("hidden", "activation", "batch_norm", "dropout"),
+    "convnet": ("maps", "hidden", "activation", "dropout", "margin"),
+    "cifar_resnet": ("model", "dropout"),
+    "timm": ("model", "pretrained", "dropout"),
+    "enet": ("dropout",),
+    "smp": ("model", "encoder", "pretrained", "dropout"),
+    "encoder": ("model", "library", "pretrained", "layers", "dense"),
+}
+"""The options that keys of store format 1 name even at their default. Any other is named only if
+it differs from its default, so that adding an option leaves keys as they are."""
+
+
 def import_path(target: Callable[..., object]) -> str:
     named = target if hasattr(target, "__qualname__") else type(target)
     return f"{named.__module__}:{named.__qualname__}"
@@ -43,8 +56,8 @@ def is_users(architecture: Architecture) -> bool:
     return ":" in architecture.name
 
 
-def completed(architecture: Architecture) -> Architecture:
-    """With every default option spelled out, or the user's callable imported."""
+def with_defaults(architecture: Architecture) -> Architecture:
+    """With the options in the one form that keys use, or the user's callable imported."""
     if is_users(architecture):
         try:
             factory = architecture.factory or pkgutil.resolve_name(architecture.name)
@@ -56,12 +69,17 @@ def completed(architecture: Architecture) -> Architecture:
     defaults = {parameter.name: parameter.default for parameter in parameters}
     for option in architecture.options:
         check_choice(f"option of the {architecture.name} architecture", option, defaults)
-    return replace(architecture, options=defaults | dict(architecture.options))
+    options = {
+        name: value
+        for name, value in (defaults | dict(architecture.options)).items()
+        if name in ALWAYS_SPELLED_OUT.get(architecture.name, ()) or value != defaults[name]
+    }
+    return replace(architecture, options=options)
 
 
 def build(blueprint: Blueprint, *, pretrained: bool = False) -> nn.Module:
     """Pretrained weights are fetched only if both the caller and the blueprint ask for them."""
-    architecture = completed(blueprint.architecture)
+    architecture = with_defaults(blueprint.architecture)
     options = dict(architecture.options)
     if architecture.factory:
         return architecture.factory(blueprint.outputs, **options)
@@ -73,7 +91,7 @@ def build(blueprint: Blueprint, *, pretrained: bool = False) -> nn.Module:
 
 def pretrained_scale(architecture: Architecture) -> tuple[tuple[float, ...], ...] | None:
     """The pixel mean and deviation that a pretrained timm model expects."""
-    options = completed(architecture).options
+    options = with_defaults(architecture).options
     if is_users(architecture) or not options.get("pretrained"):
         return None
     model = options.get("encoder", options["model"])

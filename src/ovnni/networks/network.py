@@ -1,25 +1,41 @@
 """A network that knows how it was built, and a memo that shares its passes within a batch."""
 
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from ovnni.errors import OvnniError
 from ovnni.member import Blueprint
+from ovnni.networks.last_layer import last_layer_of, logits_and_features
+
+
+class Outputs(NamedTuple):
+    """All that one pass gives. For pixels, each may have a grid of its own."""
+
+    logits: Tensor
+    """(B, K, ...). An encoder has no classes, so its K is 0."""
+    features: Tensor
+    """(B, D, ...): what goes into a classifier's last layer, or an encoder's output."""
+    embedding: Tensor
+    """(B, E, ...): the trunk's features if there is a trunk, and else `features`."""
+
+    @classmethod
+    def of_encoder(cls, features: Tensor) -> "Outputs":
+        return cls(features[:, :0], features, features)
 
 
 @dataclass
 class Memo:
     """Holds for one input tensor, by identity, so that ODIN's moved copy goes around it."""
 
-    inputs: Tensor | None
+    inputs: Tensor
     shared: Collection["Network"] = ()
-    """The networks whose logits are worth their memory."""
-    features: dict["Network", Tensor] = field(default_factory=dict)
-    logits: dict["Network", Tensor] = field(default_factory=dict)
+    """The networks whose outputs are worth their memory."""
+    outputs: dict["Network", Outputs] = field(default_factory=dict)
 
 
 _active: ContextVar[Memo | None] = ContextVar("memo", default=None)
@@ -34,11 +50,6 @@ def remembering(memo: Memo) -> Iterator[None]:
         _active.reset(token)
 
 
-def _memo_for(inputs: Tensor) -> Memo:
-    memo = _active.get()
-    return memo if memo and memo.inputs is inputs else Memo(None)
-
-
 class Network(nn.Module):
     def __init__(
         self, name: str, blueprint: Blueprint, body: nn.Module, trunk: "Network | None" = None
@@ -49,48 +60,49 @@ class Network(nn.Module):
         self.body = body
         self.trunk = trunk
 
-    def body_inputs(self, inputs: Tensor) -> Tensor:
-        return self.trunk.features(inputs) if self.trunk else inputs
+    @property
+    def is_encoder(self) -> bool:
+        return self.blueprint.outputs == 0
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Normalised images (B, C, H, W) -> logits (B, K, ...)."""
-        memo = _memo_for(inputs)
-        if self in memo.logits:
-            return memo.logits[self]
-        logits = self.body(self.body_inputs(inputs))
+        return self.outputs(inputs).logits
+
+    def outputs(self, inputs: Tensor) -> Outputs:
+        memo = _active.get()
+        if memo is None or memo.inputs is not inputs:
+            return self.body_outputs(self.body_inputs(inputs))
+        if self in memo.outputs:
+            return memo.outputs[self]
+        outputs = self.body_outputs(self.body_inputs(inputs))
         if self in memo.shared:
-            memo.logits[self] = logits
-        return logits
+            memo.outputs[self] = outputs
+        return outputs
 
-    def features(self, inputs: Tensor) -> Tensor:
-        """(B, D, ...): an encoder's output, or what goes into a classifier's last layer."""
-        memo = _memo_for(inputs)
-        if self not in memo.features:
-            if self.blueprint.outputs:
-                both = logits_and_features(self.body, self.body_inputs(inputs))
-                memo.logits[self], memo.features[self] = both
-            else:
-                memo.features[self] = self.body(inputs)
-        return memo.features[self]
+    def body_inputs(self, inputs: Tensor) -> Tensor:
+        return self.trunk.outputs(inputs).features if self.trunk else inputs
+
+    def last_layer(self) -> tuple[Tensor, Tensor]:
+        """The weight (K, D) and bias (K,) that turn `features` into `logits`."""
+        like = next(self.body.parameters())
+        return last_layer_of(self.body, like.new_zeros(1, *self.blueprint.input_shape))
+
+    def body_outputs(self, body_inputs: Tensor) -> Outputs:
+        if self.is_encoder:
+            return Outputs.of_encoder(self.body(body_inputs))
+        logits, features = logits_and_features(self.body, body_inputs)
+        return Outputs(logits, features, body_inputs if self.trunk else features)
 
 
-def logits_and_features(body: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Watches which weighted layer runs last, so that any module works, the user's included."""
-    latest: list[Tensor] = []
+def network_uses(modules: Iterable[nn.Module]) -> Counter[Network]:
+    """How often each network occurs within the modules, trunks included."""
+    return Counter(
+        part
+        for module in modules
+        for _, part in module.named_modules(remove_duplicate=False)
+        if isinstance(part, Network)
+    )
 
-    def watch(layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-        latest[:] = [arguments[0].movedim(-1, 1) if isinstance(layer, nn.Linear) else arguments[0]]
 
-    with ExitStack() as hooks:
-        for layer in body.modules():
-            if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
-                hooks.enter_context(layer.register_forward_pre_hook(watch))
-        logits = body(inputs)
-    if not latest:
-        raise OvnniError("The network has no linear or convolutional layer to take features from.")
-    features = latest[0]
-    if logits.ndim == 2 and features.ndim > 2:  # A classifier that pools after its last layer.
-        features = features.flatten(2).mean(2)
-    elif features.ndim < logits.ndim:  # A head that ran on a row for each position.
-        features = features.reshape(-1, *logits.shape[2:], features.shape[1]).movedim(-1, 1)
-    return logits, features
+def shared_networks(modules: Iterable[nn.Module]) -> set[Network]:
+    return {network for network, uses in network_uses(modules).items() if uses > 1}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ovnni.networks.last_layer import logits_of
 from ovnni.networks.mlp import Mlp
 
 
@@ -21,18 +22,21 @@ class Pack(nn.Module):
         raise NotImplementedError
 
 
-class Alone(Pack):
-    """Any network, as a pack of one."""
+class Separate(Pack):
+    """Any networks, run one after another."""
 
-    def __init__(self, body: nn.Module) -> None:
+    def __init__(self, bodies: Sequence[nn.Module]) -> None:
         super().__init__()
-        self.body = body
+        self.bodies = list(bodies)
+        for index, body in enumerate(bodies):  # The names are those of stored resume files.
+            self.add_module(f"body{index or ''}", body)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.body(inputs)[None]
+        outputs = [logits_of(body(inputs)) for body in self.bodies]
+        return outputs[0][None] if len(outputs) == 1 else torch.stack(outputs)
 
     def member_states(self) -> list[dict[str, Tensor]]:
-        return [self.body.state_dict()]
+        return [body.state_dict() for body in self.bodies]
 
     def reseed(self, seeds: Sequence[int]) -> None:
         torch.manual_seed(seeds[0])
@@ -98,8 +102,11 @@ class PackedDropout(nn.Module):
         if not self.training:
             return inputs
         noise = torch.empty(inputs.shape, device=inputs.device)
-        for members_noise, generator in zip(noise, self.generators, strict=True):
-            members_noise.uniform_(generator=generator)
+        if self.generators:
+            for members_noise, generator in zip(noise, self.generators, strict=True):
+                members_noise.uniform_(generator=generator)
+        else:
+            noise.uniform_()
         return inputs * noise.ge_(self.rate) / (1 - self.rate)
 
 
@@ -130,3 +137,8 @@ class PackedMlp(Pack):
     def reseed(self, seeds: Sequence[int]) -> None:
         device = next(self.parameters()).device
         self.generators[:] = [torch.Generator(device).manual_seed(seed) for seed in seeds]
+
+
+def can_be_packed(networks: Sequence[nn.Module]) -> bool:
+    """Whether all are fully connected networks of one shape."""
+    return all(type(each) is Mlp for each in networks) and len(set(map(repr, networks))) == 1

@@ -1,1 +1,1 @@
-"""One file for each scoring rule; saving and loading need only torch and safetensors."""
+"""What a method becomes once it is fitted: a rule, its calibration, and a predictor."""

@@ -1,16 +1,17 @@
 """What a user ships: a rule with its preprocessing, class names and threshold."""
 
-from collections.abc import Sequence
-from math import floor, inf
+import inspect
+from collections.abc import Mapping, Sequence
+from math import inf
+from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ovnni.errors import OvnniError
-from ovnni.networks.network import Memo, remembering
+from ovnni.networks.network import Memo, Network, remembering, shared_networks
 from ovnni.prediction import Prediction, Scores, resize_maps
 from ovnni.predictors.rule import Rule, argmax_classes
-from ovnni.preprocessing import Preprocessing, resize_images
+from ovnni.preprocessing import Preprocessing
 
 
 class Predictor(nn.Module):
@@ -24,13 +25,22 @@ class Predictor(nn.Module):
         is_segmentation: bool,
         threshold: float = -inf,
         keep: float = 1.0,
+        calibration_certainties: Tensor | None = None,
     ) -> None:
-        """`threshold` is on the certainty, and was chosen to `keep` that share of known inputs."""
+        """`threshold` is on the certainty, and was chosen to `keep` that share of known inputs.
+        `calibration_certainties` are those that it was chosen from, in ascending order."""
         super().__init__()
         self.rule, self.preprocessing, self.classes = rule, preprocessing, tuple(classes)
         self.method, self.is_segmentation = method, is_segmentation
         self.threshold, self.keep = threshold, keep
+        self.calibration_certainties = calibration_certainties
+        self._shared = shared_networks([rule])
         self.eval()
+
+    def changed(self, **arguments: Any) -> "Predictor":
+        """A predictor with other arguments, which shares this one's networks."""
+        names = inspect.signature(Predictor).parameters
+        return Predictor(**{name: getattr(self, name) for name in names} | arguments)
 
     def forward(self, images: Tensor) -> Prediction:
         """Images (B, C, H, W) of any size: uint8, or floats from 0 to 1. Maps come back (H, W)."""
@@ -43,9 +53,19 @@ class Predictor(nn.Module):
 
     def scores(self, images: Tensor) -> Scores:
         """At the networks' own resolution."""
-        inputs = self.preprocessing.normalise(resize_images(images, self.preprocessing.size))
-        with remembering(Memo(inputs)):
+        inputs = self.preprocessing.normalise(self.preprocessing.resize(images))
+        with remembering(Memo(inputs, self._shared)):
             return self.rule(inputs)
+
+    def finite_scores(self, inputs: Tensor) -> Scores:
+        """Of normalised inputs. Names the member that is to blame for a NaN."""
+        scores = self.rule(inputs)
+        if not (scores.certainty.sum() + scores.log_scores.amax()).isfinite():
+            networks = [each for each in self.modules() if isinstance(each, Network)]
+            culprit = next((n.name for n in networks if not n(inputs).isfinite().all()), None)
+            cause = f"the member '{culprit}' gives NaN or infinity" if culprit else "they overflow"
+            raise OvnniError(f"The scores of {self.method} are not finite: {cause}.")
+        return scores
 
     def finish(self, scores: Scores, size: Sequence[int]) -> Prediction:
         log_scores = resize_maps(scores.log_scores, size)
@@ -59,8 +79,11 @@ class Predictor(nn.Module):
         )
 
 
-def conformal_threshold(certainties: Tensor, keep: float) -> float:
-    """The split-conformal quantile: a new input that is exchangeable with these n falls below their
-    k-th smallest with probability at most k / (n + 1). With too few, nothing is rejected."""
-    rank = floor((len(certainties) + 1) * (1 - keep) + 1e-9)
-    return float(torch.kthvalue(certainties, rank).values) if rank else -inf
+def by_preprocessing(
+    predictors: Mapping[str, Predictor],
+) -> dict[Preprocessing, dict[str, Predictor]]:
+    """The groups that can share their inputs."""
+    groups: dict[Preprocessing, dict[str, Predictor]] = {}
+    for name, predictor in predictors.items():
+        groups.setdefault(predictor.preprocessing, {})[name] = predictor
+    return groups

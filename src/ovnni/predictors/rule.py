@@ -3,15 +3,21 @@
 A float32 softmax is exactly 1 from a logit gap of 17 on. Log-odds keep such inputs apart.
 """
 
+import inspect
 from collections.abc import Iterable
 from functools import reduce
 from math import log
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ovnni.errors import OvnniError
 from ovnni.prediction import Scores
+
+RULES: dict[str, Any] = {}
+"""The classes that saved models name, each with a `from_saved`."""
 
 
 class Rule(nn.Module):
@@ -23,7 +29,31 @@ class Rule(nn.Module):
 
     is_softmax = False
     """The scores sum to 1, and the confidence is the largest."""
+    needs_confidence_map = False
+    """The certainty is no log-odds of being right, so `fit` maps it to one."""
+    is_log_odds = False
+    """That map only has to shift it."""
     why_not_exportable = ""
+
+    def __init_subclass__(cls, saved_as: str | None = None) -> None:
+        """Rules from outside ovnni have no `saved_as`, and are saved under their import path."""
+        super().__init_subclass__()
+        if saved_as:
+            RULES[saved_as] = cls
+
+    @classmethod
+    def from_saved(cls, **arguments: Any) -> "Rule":
+        return cls(**arguments)
+
+    def to_saved(self) -> tuple[type, dict[str, Any]]:
+        """The class whose `from_saved` makes this rule again, and the arguments for that."""
+        names = inspect.signature(type(self)).parameters
+        if missing := [name for name in names if not hasattr(self, name)]:
+            raise OvnniError(
+                f"To be saved, {type(self).__name__} must keep its argument '{missing[0]}' as an "
+                "attribute of that name."
+            )
+        return type(self), {name: getattr(self, name) for name in names}
 
     def forward(self, inputs: Tensor) -> Scores:
         raise NotImplementedError

@@ -11,14 +11,14 @@ from tqdm import tqdm
 
 from ovnni.errors import printable
 from ovnni.member import Member
+from ovnni.progress import progress_bar
+from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
-from ovnni.report.table import Table
 from ovnni.report.tables import headline
 from ovnni.training.plan import Job, Plan
 from ovnni.training.watcher import Watcher
 
 Item = TypeVar("Item")
-BAR = "{desc} {percentage:3.0f}%|{bar:20}| {remaining} left{postfix}"
 LOG_SECONDS = 60
 """Between progress lines, when the output is not a terminal."""
 LONG_SECONDS = 30 * 60
@@ -37,8 +37,8 @@ def duration(seconds: float) -> str:
 
 def print_table(table: Table) -> None:
     shown = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for place, heading in enumerate(table.header):
-        shown.add_column(heading, justify="left" if place < table.text_columns else "right")
+    for column, heading in enumerate(table.header):
+        shown.add_column(heading, justify="left" if column < table.text_columns else "right")
     for row in table.rows:
         shown.add_row(*map(printable, row))
     print()
@@ -121,7 +121,7 @@ class _Meter:
 
     def __init__(self, console: Console, title: str, done: int, total: int) -> None:
         self.console, self.title, self.done, self.total = console, printable(title), done, total
-        self.bar = tqdm(None, self.title, total, False, initial=done, disable=None, bar_format=BAR)
+        self.bar = progress_bar(None, self.title, total, done)
         self.started = self._warm = time.monotonic()
         self._next_line = self.started + LOG_SECONDS / 4
         self._first = done + 1  # The first step is slow, and says little about the rest.

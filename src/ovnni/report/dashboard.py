@@ -24,20 +24,19 @@ def workspace(run: RunRecord, entity: str, project: str) -> workspaces.Workspace
     curves = dict.fromkeys(curve for member in run.members for curve in member["curves"])
     sections: dict[str, list[Any]] = {
         "Comparison": [
-            *[panels.WeavePanelSummaryTable(table_name="comparison")] * bool(run.results),
-            *(
-                panels.BarPlot(title=f"{LABELS[metric]} {outlier_set}".strip(), metrics=listed)
-                for (metric, outlier_set), listed in keys.items()
-            ),
+            panels.BarPlot(title=f"{LABELS[metric]} {outlier_set}".strip(), metrics=listed)
+            for (metric, outlier_set), listed in keys.items()
         ],
         "Members": [
             panels.LinePlot(title=curve, x="epoch", metric_regex=f"^{curve}/", log_y=True)
             for curve in curves
         ],
         "Figures": [panels.MediaBrowser(media_keys=[figure_key(name)]) for name in run.figures],
-        "Masks": [panels.MediaBrowser(media_keys=["masks", "confidence_maps"])]
-        * run.is_segmentation,
     }
+    if run.results:
+        sections["Comparison"].insert(0, panels.WeavePanelSummaryTable(table_name="comparison"))
+    if run.is_segmentation:
+        sections["Masks"] = [panels.MediaBrowser(media_keys=["masks", "confidence_maps"])]
     return workspaces.Workspace(
         entity=entity,
         project=project,

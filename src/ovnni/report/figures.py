@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import torch
 
+from ovnni.data.benchmark import Benchmark
 from ovnni.evaluation.loop import Evaluation
 from ovnni.evaluation.records import totaller
 from ovnni.metrics.calibration import BINS
@@ -12,7 +14,6 @@ from ovnni.metrics.scoreboard import Totals
 from ovnni.predictors.predictor import Predictor
 from ovnni.report.panels import draw_panels, panel_images
 from ovnni.report.style import BLACK, GREY, Gallery, look
-from ovnni.training.reader import Reader
 
 EDGES = np.linspace(0, 1, BINS + 1)
 
@@ -21,18 +22,19 @@ def draw_all(
     gallery: Gallery,
     evaluations: Mapping[str, Evaluation],
     predictors: Mapping[str, Predictor],
-    reader: Reader,
+    benchmark: Benchmark,
+    device: torch.device,
 ) -> None:
     if not evaluations:
         return
-    benchmark, totals = reader.benchmark, {}
+    totals = {}
     sets = benchmark.outlier_sets
     for name, evaluation in evaluations.items():
         records = evaluation.records
         total = totaller(records, FIRST_OUTLIER_SET + len(sets), len(benchmark.classes))
         totals[name] = total(np.arange(len(records)))
     if benchmark.is_segmentation:
-        draw_panels(gallery, predictors, benchmark, panel_images(records), reader.device)
+        draw_panels(gallery, predictors, benchmark, panel_images(records), device)
     if sets:
         roc_curves(gallery, totals, sets)
     confidence_histograms(gallery, totals, sets[:1])
@@ -47,13 +49,13 @@ def roc_curves(gallery: Gallery, totals: Mapping[str, Totals], outlier_sets: Seq
     caption = "ROC curves, with a logarithmic axis because the useful thresholds reject little."
     with gallery.figure("roc", caption, len(outlier_sets), size=(3.6, 3.2), legend=True) as axes:
         for group, (ax, name) in enumerate(zip(axes, outlier_sets, strict=True), FIRST_OUTLIER_SET):
-            for place, (method, each) in enumerate(totals.items()):
+            for index, (method, each) in enumerate(totals.items()):
                 ranked = each["ranked"][:, ::-1].cumsum(1)
                 known, outliers = ranked[RIGHT] + ranked[WRONG], ranked[group]
                 rejected, caught = (100 * _shares(n, n[-1]) for n in (known, outliers))
                 grid = np.geomspace(0.1, 100, 240)
                 curve = np.interp(grid, np.r_[0, rejected], np.r_[0, caught])
-                ax.plot(grid, curve, markevery=(7 * place % 40, 40), **look(method))
+                ax.plot(grid, curve, markevery=(7 * index % 40, 40), **look(method))
             ax.set(title=name, xscale="log", xlim=(0.1, 100), ylim=(0, 101))
             ax.set(xlabel="Known data rejected (%)", ylabel="Outliers caught (%)")
             ax.xaxis.set_major_formatter("{x:g}")

@@ -1,7 +1,7 @@
 """One self-contained report.html over runs, with its tables also as Markdown and LaTeX."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +9,10 @@ import jinja2
 
 from ovnni.errors import OvnniError
 from ovnni.files import digest, write_text
+from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
 from ovnni.report.style import Gallery
 from ovnni.report.sweep import draw_sweeps, sweep_table
-from ovnni.report.table import Table
 from ovnni.report.tables import all_tables
 
 TEMPLATES = jinja2.Environment(
@@ -31,12 +31,12 @@ class Section:
     runs: Sequence[RunRecord] = ()
 
 
-def find_runs(places: Sequence[Path]) -> dict[Path, RunRecord]:
+def find_runs(folders: Sequence[Path]) -> dict[Path, RunRecord]:
     runs: dict[Path, RunRecord] = {}
-    for place in places:
-        if not (found := sorted(place.rglob("run.json"))):
-            raise OvnniError(f"There is no finished run in {place}: it holds no run.json.")
-        runs |= {path.parent.resolve(): RunRecord.load(path.parent) for path in found}
+    for folder in folders:
+        if not (paths := sorted(folder.rglob("run.json"))):
+            raise OvnniError(f"There is no finished run in {folder}: it holds no run.json.")
+        runs |= {path.parent.resolve(): RunRecord.load(path.parent) for path in paths}
     return runs
 
 
@@ -44,23 +44,27 @@ def seed_groups(runs: Mapping[Path, RunRecord]) -> dict[str, dict[Path, RunRecor
     """Runs with equal settings, under a title. A seed that was run twice counts once."""
     groups: dict[str, dict[int, Path]] = {}
     for folder, run in runs.items():
-        groups.setdefault(digest(run.name, run.settings), {})[run.seed] = folder
+        # A setting that is off equals one that the run's version did not have.
+        in_use = {key: value for key, value in run.settings.items() if value}
+        groups.setdefault(digest(run.name, in_use), {})[run.seed] = folder
     titled: dict[str, dict[Path, RunRecord]] = {}
     for by_seed in groups.values():
         group = {by_seed[seed]: runs[by_seed[seed]] for seed in sorted(by_seed)}
-        first = next(iter(group.values()))
-        namesakes = [run.settings for run in runs.values() if run.name == first.name]
-        own = [
-            f"{key}={value}"
-            for key, value in first.settings.items()
-            if any(other.get(key) != value for other in namesakes)
-        ]
-        own = [
-            each for each in own if not each.startswith(("data=", "networks="))
-        ] or own  # Digests.
-        title = " ".join([first.name, *own[:6]])
+        title = _title(next(iter(group.values())), runs.values())
         titled[f"{title} ({len(titled) + 1})" if title in titled else title] = group
     return titled
+
+
+def _title(run: RunRecord, others: Iterable[RunRecord]) -> str:
+    """Its name, and the settings that tell it from its namesakes."""
+    namesakes = [other.settings for other in others if other.name == run.name]
+    differing = [
+        f"{key}={value}"
+        for key, value in run.settings.items()
+        if any((other.get(key) or None) != (value or None) for other in namesakes)
+    ]
+    readable = [each for each in differing if not each.startswith(("data=", "networks="))]
+    return " ".join([run.name, *(readable or differing)[:6]])
 
 
 def write_report(runs: Mapping[Path, RunRecord], out: Path) -> list[Section]:

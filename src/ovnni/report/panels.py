@@ -47,7 +47,8 @@ def draw_panels(
     caption = f"Test images, evenly spaced among those with most outliers, at {width}x{height}."
     columns, size = 3 + len(shown), (2.3, 2.3 * min(2, height / width) + 0.2)
     chosen = torch.from_numpy(indices)
-    images, truth = benchmark.test.read_images(chosen), benchmark.test.read_labels(chosen)
+    images = benchmark.test.read_images(chosen, benchmark.preprocessing)
+    truth = benchmark.test.read_labels(chosen, benchmark.preprocessing.size)
     maps: dict[str, list[Tensor]] = {
         "image": [],
         "truth": list(truth),

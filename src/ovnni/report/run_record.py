@@ -1,6 +1,7 @@
 """What a finished run leaves in its folder. docs/results.md has the format."""
 
 import platform
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -17,9 +18,9 @@ from ovnni.files import digest, read_versioned_json, write_json
 from ovnni.member import Member
 from ovnni.metrics import Undefined
 from ovnni.spreadsheet import csv_rows
-from ovnni.training.store import Store, read_info
+from ovnni.store.members import Store, read_info
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 PACKAGES = ("ovnni", "torch", "torchvision", "lightning", "torchmetrics", "timm", "numpy")
 ABLATION = "ABLATION: one-vs-all members were trained with held-out and void pixels as negatives."
 
@@ -68,35 +69,35 @@ class RunRecord:
     )
 
     @classmethod
-    def about(cls, benchmark: Benchmark, device: torch.device, **given: Any) -> Self:
+    def about(cls, benchmark: Benchmark, device: torch.device, **fields: Any) -> Self:
         """A record with no results yet."""
         names = "train", "validation", "calibration", "test"
         splits = {name: getattr(benchmark, name) for name in names}
         splits |= {f"outliers ({name})": split for name, split in benchmark.outliers.items()}
-        scored = [split.digest for split in benchmark.scored.values()]
+        scored = [benchmark.digest_of(split) for split in benchmark.scored.splits.values()]
         cpu = f"{device.type}, {torch.get_num_threads()} thread(s)"
         return cls(
             dataset=benchmark.name,
             classes=list(benchmark.classes),
-            held_out=list(benchmark.protocol.held_out),
+            held_out=list(benchmark.settings.held_out),
             outlier_sets=benchmark.outlier_sets,
             input_size=list(benchmark.preprocessing.size),
             is_segmentation=benchmark.is_segmentation,
-            is_ablation=benchmark.protocol.unlabelled == "negative",
-            is_development=benchmark.protocol.development,
+            is_ablation=benchmark.settings.unlabelled == "negative",
+            is_development=benchmark.settings.development,
             images={name: len(split) for name, split in splits.items()},
             notes=benchmark.notes,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
-            settings={**given.pop("settings"), "data": digest(benchmark.digest, scored)},
-            **given,
+            settings={**fields.pop("settings"), "data": digest(benchmark.digest, scored)},
+            **fields,
         )
 
     def add_members(self, members: list[Member], store: Store) -> None:
         self.settings["networks"] = digest(sorted({member.structure for member in members}))
         for member in members:
             info = read_info(store.member_path(member))
-            own = {"name": member.name, "key": member.key}
-            self.members.append(own | {name: info[name] for name in ("seconds", "curves")})
+            identity = {"name": member.name, "key": member.key}
+            self.members.append(identity | {name: info[name] for name in ("seconds", "curves")})
 
     @property
     def methods(self) -> list[str]:
@@ -116,9 +117,12 @@ class RunRecord:
     def conditions(self) -> str:
         """Stands with every table, so that no figure travels without it."""
         parts = [f"{self.name} on {self.dataset}, {self.budget} budget"]
-        parts += [f"held out: {', '.join(self.held_out)}"] * bool(self.held_out)
-        parts += ["scored on VALIDATION images, for tuning"] * self.is_development
-        return "; ".join(parts) + "." + f" {ABLATION}" * self.is_ablation
+        if self.held_out:
+            parts.append(f"held out: {', '.join(self.held_out)}")
+        if self.is_development:
+            parts.append("scored on VALIDATION images, for tuning")
+        sentence = "; ".join(parts) + "."
+        return f"{sentence} {ABLATION}" if self.is_ablation else sentence
 
     @property
     def caveats(self) -> list[str]:
@@ -146,8 +150,9 @@ class RunRecord:
             with csv_rows(folder / f"{name}.csv", Row._fields) as write:
                 for row in listed:
                     write([*row[:4], *("" if isnan(bound) else bound for bound in row[4:])])
-                for method in self.methods * self.is_ablation:
-                    write([method, "", "ablation_unlabelled_negative", 1, "", ""])
+                if self.is_ablation:
+                    for method in self.methods:
+                        write([method, "", "ablation_unlabelled_negative", 1, "", ""])
         content = {
             **vars(self),
             **{name: [_to_json(r) for r in listed] for name, listed in rows.items()},
@@ -159,8 +164,9 @@ class RunRecord:
     @classmethod
     def load(cls, folder: Path) -> Self:
         content = read_versioned_json(folder / "run.json", RUN_FORMAT)
-        del content["format_version"]
         try:
+            if content.pop("format_version") == 1:
+                _migrate_from_version_1(content)
             content |= {
                 name: list(map(_from_json, content[name])) for name in ("results", "differences")
             }
@@ -168,6 +174,14 @@ class RunRecord:
             return cls(**content)
         except (KeyError, TypeError) as error:
             raise OvnniError(f"{folder / 'run.json'} is damaged: {error}") from error
+
+
+def _migrate_from_version_1(content: dict[str, Any]) -> None:
+    """The loaders have moved. Under their new names, old and new runs pool over seeds."""
+    settings = content["settings"]
+    if "dataset._target_" in settings:
+        target = settings["dataset._target_"]
+        settings["dataset._target_"] = re.sub(r"^ovnni\.data\.", "ovnni.data.formats.", target)
 
 
 def _to_json(row: Row) -> dict[str, Any]:

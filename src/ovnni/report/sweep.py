@@ -6,9 +6,9 @@ from math import log
 from statistics import fmean
 
 from ovnni.files import digest
+from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
 from ovnni.report.style import Gallery, look
-from ovnni.report.table import Table
 from ovnni.report.tables import number
 
 SIGMA = "init.sigma"
@@ -27,13 +27,12 @@ def sweep_table(groups: Mapping[str, Sequence[RunRecord]]) -> list[Table]:
     rows = []
     for title, runs in groups.items():
         for method in runs[0].methods:
-            found = [
+            by_column = [
                 [row.value for run in runs if (row := run.row(method, *key))] for key in columns
             ]
-            cells = [number(fmean(values), "auroc") if values else "" for values in found]
-            rows.append(
-                [title, runs[0].budget + ", ABLATION" * runs[0].is_ablation, method, *cells]
-            )
+            cells = [number(fmean(values), "auroc") if values else "" for values in by_column]
+            budget = f"{runs[0].budget}, ABLATION" if runs[0].is_ablation else runs[0].budget
+            rows.append([title, budget, method, *cells])
     header = ["Run", "Budget", "Method", "Accuracy", *(f"AUROC: {name}" for name in sets)]
     return (
         [Table("Overview", "In %, and the mean over each run's seeds.", header, rows, 3)]
@@ -60,7 +59,9 @@ def _draw_sigma_curves(gallery: Gallery, name: str, family: list[Sequence[RunRec
     bars = "two deviations over ensembles drawn from a pool" if has_pool else "95% intervals"
     scale = {"signed": "[-1, 1]", "unit": "[0, 1]"}.get(first.settings.get("dataset.pixels", ""))
     caption = f"Detection against the initial deviation; higher is better, and bars are {bars}."
-    caption += f" Pixels are in {scale}." * bool(scale) + f" {first.conditions}"
+    if scale:
+        caption += f" Pixels are in {scale}."
+    caption += f" {first.conditions}"
     with gallery.figure(name, caption, len(first.outlier_sets), legend=True) as axes:
         for ax, outlier_set in zip(axes, first.outlier_sets, strict=True):
             for method in first.methods:

@@ -5,9 +5,9 @@ from math import isnan
 from statistics import fmean, median, stdev
 
 from ovnni.evaluation.intervals import Row
+from ovnni.report.markup import Table
 from ovnni.report.papers import PAPERS
 from ovnni.report.run_record import RunRecord
-from ovnni.report.table import Table
 
 LABELS = {
     "accuracy": "Accuracy",
@@ -72,9 +72,10 @@ def _grid(
         for method in run.methods:
             cells = [cell(method, m, outlier_set if (m, True) in present else "") for m in metrics]
             if any(cells):
-                rows.append([method, *[outlier_set] * bool(sets), *cells])
-    header = ["Method", *["Outliers"] * bool(sets), *(LABELS[metric] for metric in metrics)]
-    return [Table(title, caption, header, rows, 1 + bool(sets))] if rows else []
+                rows.append([method, outlier_set, *cells] if sets else [method, *cells])
+    names = ["Method", "Outliers"] if sets else ["Method"]
+    header = [*names, *(LABELS[metric] for metric in metrics)]
+    return [Table(title, caption, header, rows, len(names))] if rows else []
 
 
 def headline(run: RunRecord) -> list[Table]:
@@ -83,7 +84,8 @@ def headline(run: RunRecord) -> list[Table]:
         return number(row.value, row.metric) if row else ""
 
     metrics = ["accuracy", "miou", "ece", "auroc", "aupr", "fpr95", "ece_pooled"]
-    metrics += ["known_kept"] * (not run.outlier_sets)
+    if not run.outlier_sets:
+        metrics.append("known_kept")
     return _grid("Results", f"In %. {run.conditions} Seed {run.seed}.", run, metrics, cell)
 
 
@@ -91,7 +93,7 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
     first, seeds = runs[0], ", ".join(str(run.seed) for run in runs)
     spread = (
         f"Mean ± sample deviation over seeds {seeds}."
-        if runs[1:]
+        if len(runs) > 1
         else f"Seed {seeds}; in brackets, the 95% interval over resampled test images."
     )
     context = f"{spread} {first.conditions}"
@@ -104,7 +106,7 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
         key = method, outlier_set, metric
         rows = [each[key] for each in gaps if key in each]
         is_clear = rows and (all(r.low > 0 for r in rows) or all(r.high < 0 for r in rows))
-        return _over_seeds(rows, "+") + " *" * bool(is_clear)
+        return f"{_over_seeds(rows, '+')} *" if is_clear else _over_seeds(rows, "+")
 
     def table(title: str, about: str, metrics: str, cell: Cell = result) -> list[Table]:
         return _grid(title, f"{about} {context}", first, metrics.split(), cell)
@@ -190,12 +192,12 @@ def _beside_paper(runs: Sequence[RunRecord]) -> list[Table]:
     if not paper or paper.outlier_set not in ["", *first.outlier_sets]:
         return []
 
-    def ours(method: str, metric: str) -> str:
+    def measured(method: str, metric: str) -> str:
         outlier_set = "" if first.row(method, metric) else paper.outlier_set
         return number(fmean(run.value(method, metric, outlier_set) for run in runs), metric)
 
     for method in filter(paper.rows.__contains__, first.methods):
-        rows.append([method, "ours", *(ours(method, metric) for metric in paper.metrics)])
+        rows.append([method, "ours", *(measured(method, metric) for metric in paper.metrics)])
         rows.append(["", "paper", *map(str, paper.rows[method])])
     caption = f"In %. {paper.source} Ours are the mean of {len(runs)} seed(s): {first.conditions}"
     header = ["Method", "Source", *(LABELS[metric] for metric in paper.metrics)]

@@ -74,9 +74,9 @@ class TrackedConsole(Console):
         self.note(f"W&B: {where}")
 
     def epoch_ended(self, job: Job, epoch: int, losses: Mapping[str, Sequence[float]]) -> None:
-        for place, member in enumerate(job.members):
+        for index, member in enumerate(job.members):
             self._log_epoch(
-                member.name, member.key, epoch, {k: v[place] for k, v in losses.items()}
+                member.name, member.key, epoch, {k: v[index] for k, v in losses.items()}
             )
 
     def finished(self, record: RunRecord) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from ovnni.evaluation.intervals import Row
 from ovnni.member import Member
 from ovnni.methods import Method, Setup
-from ovnni.predictors.ovnni import Ovnni
+from ovnni.methods.ovnni import OvnniRule
 from ovnni.report.style import BLACK, COLOURS, MARKERS
 from ovnni.studies.study import Materials, Study, known_test, outliers
 
@@ -28,17 +28,20 @@ class Embeddings(Study):
         from sklearn.manifold import TSNE
 
         benchmark = materials.setup.benchmark
-        all_vs_all, *one_vs_all = map(materials.reader.network, self.members(materials.setup, {}))
+        all_vs_all, *one_vs_all = map(materials.runner.network, self.members(materials.setup, {}))
 
         def of_predicted_class(inputs: Tensor) -> Tensor:
-            predicted = Ovnni([all_vs_all], one_vs_all)(inputs).log_scores.argmax(1)
-            features = torch.stack([network.features(inputs) for network in one_vs_all])
+            predicted = OvnniRule([all_vs_all], one_vs_all)(inputs).log_scores.argmax(1)
+            features = torch.stack([network.outputs(inputs).features for network in one_vs_all])
             return features[predicted, torch.arange(len(inputs))]
+
+        def of_all_vs_all(inputs: Tensor) -> Tensor:
+            return all_vs_all.outputs(inputs).features
 
         name = benchmark.outlier_sets[0]
         splits = known_test(benchmark, self.points), outliers(benchmark, name, self.points // 2)
         labels = torch.cat([torch.as_tensor(split.labels) for split in splits]).numpy()
-        spaces = {"all-vs-all": all_vs_all.features, "one-vs-all": of_predicted_class}
+        spaces = {"all-vs-all": of_all_vs_all, "one-vs-all": of_predicted_class}
         tsne = TSNE(perplexity=min(30, len(labels) / 4), random_state=0)
         views = product({"PCA": PCA(2, random_state=0), "t-SNE": tsne}.items(), spaces.items())
         caption = "Last hidden features. One-vs-all ones come from the predicted class's network."

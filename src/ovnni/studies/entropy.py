@@ -10,9 +10,8 @@ from torch import Tensor
 from ovnni.errors import OvnniError
 from ovnni.evaluation.intervals import Row
 from ovnni.member import Member
-from ovnni.methods import DeepEnsemble, Method, Setup
-from ovnni.predictors.disagreement import entropy
-from ovnni.predictors.ensemble import Ensemble
+from ovnni.methods import Method, Setup
+from ovnni.methods.ensembles import DeepEnsemble, EnsembleRule, entropy
 from ovnni.report.style import BLACK, GREY
 from ovnni.studies.study import Materials, Study, known_test, outliers
 
@@ -20,13 +19,13 @@ SIZES = {1: (GREY, ":"), 5: (GREY, "--"), 10: (BLACK, "-")}
 
 
 def ensembles(methods: Mapping[str, Method]) -> dict[str, DeepEnsemble]:
-    found = {name: each for name, each in methods.items() if isinstance(each, DeepEnsemble)}
-    if not found:
+    chosen = {name: each for name, each in methods.items() if isinstance(each, DeepEnsemble)}
+    if not chosen:
         raise OvnniError("This study needs an ensemble among the methods, such as sine_ensemble.")
-    return found
+    return chosen
 
 
-def _entropy(ensemble: Ensemble, inputs: Tensor) -> Tensor:
+def _entropy(ensemble: EnsembleRule, inputs: Tensor) -> Tensor:
     return entropy(ensemble(inputs).log_scores)
 
 
@@ -51,10 +50,12 @@ class EntropyHistograms(Study):
                 for method, ensemble in methods.items():
                     ax, networks = (
                         next(panels),
-                        list(map(materials.reader.network, ensemble.members(setup))),
+                        list(map(materials.runner.network, ensemble.members(setup))),
                     )
                     for size in (size for size in SIZES if size <= len(networks)):
-                        nats = materials.over(split, partial(_entropy, Ensemble(networks[:size])))
+                        nats = materials.over(
+                            split, partial(_entropy, EnsembleRule(networks[:size]))
+                        )
                         shares = 100 * np.histogram(nats.clamp(0, edges[-1]), edges)[0] / len(nats)
                         colour, dash = SIZES[size]
                         ax.stairs(

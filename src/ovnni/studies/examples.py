@@ -19,12 +19,16 @@ class Examples(Study):
             "examples", "Random images of each set.", len(splits), 3, (3.4, 0.9)
         ) as axes:
             for ax, (name, split) in zip(axes, splits.items(), strict=True):
-                strip = torch.cat(list(to_unit(split.read_images(torch.arange(len(split))))), 2)
+                images = split.read_images(torch.arange(len(split)), benchmark.preprocessing)
+                strip = torch.cat(list(to_unit(images)), 2)
                 ax.imshow(strip.permute(1, 2, 0), cmap="gray_r", vmin=0, vmax=1)
                 ax.set(title=name, xticks=[], yticks=[], frame_on=False)
 
         chunks = torch.arange(len(benchmark.train)).split(1024)
-        sums = [to_unit(benchmark.train.read_images(chunk)).mean(1).sum(0) for chunk in chunks]
+        sums = [
+            to_unit(benchmark.train.read_images(chunk, benchmark.preprocessing)).mean(1).sum(0)
+            for chunk in chunks
+        ]
         mean = torch.stack(sums).sum(0) / len(benchmark.train)
         caption = "In black, the pixels whose training mean is at most each level. Masks use 0.01."
         with gallery.figure("masks", caption, len(MASK_LEVELS), 5, (1.6, 1.8)) as axes:

@@ -54,7 +54,7 @@ class Pool(Study):
         shares = (ranks < self.ensemble).double() / self.ensemble
         splits = [known_test(benchmark), *(outliers(benchmark, n) for n in benchmark.outlier_sets)]
         for method, pool in self.pools(materials.setup, materials.methods).items():
-            compute = partial(_probabilities, list(map(materials.reader.network, pool)))
+            compute = partial(_probabilities, list(map(materials.runner.network, pool)))
             known, *others = (
                 -softmax_scores((materials.over(split, compute) @ shares).log()).certainty.T.numpy()
                 for split in splits

@@ -29,13 +29,13 @@ class Simplex(Study):
             "simplex", caption, len(predictors), 3, (3.6, 3.5), True, **options
         ) as axes:
             for ax, (method, predictor) in zip(axes, predictors.items(), strict=True):
-                ours, theirs = (
+                of_known, of_outliers = (
                     materials.over(split, lambda x, rule=predictor.rule: rule(x).log_scores.exp())  # type: ignore[misc]
                     for split in (known, outliers(benchmark, name, POINTS))
                 )
                 ax.plot([1, 0, 0, 1], [0, 1, 0, 0], [0, 0, 1, 0], color=GREY, linewidth=1)
                 ax.scatter(
-                    *theirs.T,
+                    *of_outliers.T,
                     s=7,
                     color=BLACK,
                     marker="x",
@@ -43,7 +43,7 @@ class Simplex(Study):
                     label=f"outliers: {name}",
                 )
                 for j, title in enumerate(benchmark.classes):
-                    points = ours[known.labels == j].T
+                    points = of_known[known.labels == j].T
                     ax.scatter(
                         *points, s=12, color=COLOURS[j], marker=MARKERS[j], label=f"class {title}"
                     )

@@ -26,7 +26,7 @@ class SineInputs(Study):
 
     def run(self, materials: Materials) -> list[Row]:
         benchmark = materials.setup.benchmark
-        network = materials.reader.network(self.members(materials.setup, materials.methods)[0])
+        network = materials.runner.network(self.members(materials.setup, materials.methods)[0])
         sine = next(layer for layer in network.body.modules() if isinstance(layer, Sine))
         name = benchmark.outlier_sets[0]
         train = benchmark.train[
@@ -47,12 +47,21 @@ class SineInputs(Study):
             "Inputs of the sine layer in the first member. Dotted lines mark the nearest extrema."
         )
         with materials.gallery.figure("sine_inputs", caption, len(views), legend=True) as axes:
-            for ax, (title, (ours, theirs)) in zip(axes, views.items(), strict=True):
+            for ax, (title, (of_training, of_outliers)) in zip(axes, views.items(), strict=True):
                 ax.hist(
-                    ours.flatten(), edges, density=True, color="#c8c8c8", label="training images"
+                    of_training.flatten(),
+                    edges,
+                    density=True,
+                    color="#c8c8c8",
+                    label="training images",
                 )
                 ax.hist(
-                    theirs.flatten(), edges, density=True, histtype="step", color=BLACK, label=name
+                    of_outliers.flatten(),
+                    edges,
+                    density=True,
+                    histtype="step",
+                    color=BLACK,
+                    label=name,
                 )
                 for extremum in (-pi / 2, pi / 2):
                     ax.axvline(extremum, color=GREY, linestyle=":")

@@ -15,8 +15,8 @@ from ovnni.member import Member
 from ovnni.methods import Method, Setup
 from ovnni.predictors.predictor import Predictor
 from ovnni.report.style import Gallery
+from ovnni.runner import Runner
 from ovnni.seeds import generator
-from ovnni.training.reader import Reader
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,13 @@ class Materials:
     setup: Setup
     methods: Mapping[str, Method]
     predictors: Mapping[str, Predictor]
-    reader: Reader
+    runner: Runner
     gallery: Gallery
 
     def over(self, split: Split, compute: Callable[[Tensor], Tensor]) -> Tensor:
         """`compute` on each batch of a split, joined on axis 0."""
-        return torch.cat([compute(batch.inputs).cpu() for batch in self.reader.batches(split)])
+        batches = self.runner.batches(split, self.setup.benchmark.preprocessing)
+        return torch.cat([compute(batch.inputs).cpu() for batch in batches])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +53,7 @@ def known_test(benchmark: Benchmark, most: int | None = None) -> Split:
 
 
 def outliers(benchmark: Benchmark, name: str, most: int | None = None) -> Split:
-    split = benchmark.scored[name]
+    split = benchmark.scored.splits[name]
     return _some(split, torch.as_tensor(split.labels) == OUTLIER, most)
 
 

@@ -27,8 +27,8 @@ def _variant(setup: Setup, activation: str, init: Init) -> Setup:
 
 def _outputs(materials: Materials, members: list[Member], points: Tensor) -> Tensor:
     """(N, axes) -> (M, N, outputs)."""
-    parts = points[..., None, None].to(materials.reader.device).split(1024)
-    networks = map(materials.reader.network, members)
+    parts = points[..., None, None].to(materials.runner.device).split(1024)
+    networks = map(materials.runner.network, members)
     return torch.stack([torch.cat([network(part) for part in parts]).cpu() for network in networks])
 
 

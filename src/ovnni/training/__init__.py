@@ -1,1 +1,1 @@
-"""Objectives, LightningModules, the member store, and scheduling over devices."""
+"""LightningModules, their objectives, and scheduling over devices."""

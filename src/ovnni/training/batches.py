@@ -14,6 +14,7 @@ from ovnni.data.split import Split
 from ovnni.member import Augmentation
 from ovnni.preprocessing import Preprocessing
 from ovnni.seeds import generator, seeded
+from ovnni.store.features import Features
 
 
 @dataclass(frozen=True)
@@ -25,17 +26,15 @@ class Images:
         return len(self.split)
 
     def read(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        return self.split.read_images(indices), self.split.read_labels(indices)
-
-    def prepare(self, images: Tensor) -> Tensor:
-        return self.preprocessing.normalise(images)
+        images = self.split.read_images(indices, self.preprocessing)
+        return images, self.split.read_labels(indices, self.preprocessing.size)
 
 
 @dataclass(frozen=True)
 class FeatureRows:
-    """A trunk's cached features (N, D), a row for each image or position."""
+    """A trunk's cached features, a row for each image or position."""
 
-    features: Tensor
+    features: Features
     labels: Tensor
     used: Tensor
     """The rows that the loss may see."""
@@ -45,10 +44,7 @@ class FeatureRows:
 
     def read(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         rows = self.used[indices]
-        return self.features.index_select(0, rows), self.labels[rows]
-
-    def prepare(self, features: Tensor) -> Tensor:
-        return features
+        return self.features.at(rows), self.labels[rows]
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Saves a job's state after each epoch and takes it up again.
+"""Makes a job's training repeatable: seeds each epoch, saves the state after it, and resumes.
 
 Lightning's own checkpoints are pickles, and are not written atomically on every file system.
 """
@@ -9,11 +9,13 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from ovnni.training.modules import MemberModule
+from ovnni.seeds import derive_seed
+from ovnni.store.members import DamagedEntryError, Store, read_entry, write_entry
+from ovnni.training.batches import Batches
+from ovnni.training.modules import PackModule
 from ovnni.training.optimisers import optimizer_tensors, restore_optimizer
 from ovnni.training.plan import Job
-from ovnni.training.reader import Reader
-from ovnni.training.store import DamagedEntryError, read_entry, write_entry
+from ovnni.training.watcher import Watcher
 from ovnni.training.weight_tracker import WeightTracker
 
 
@@ -21,18 +23,22 @@ class EpochCheckpoint(Callback):
     def __init__(
         self,
         job: Job,
-        module: MemberModule,
+        module: PackModule,
+        batches: Batches,
         tracker: WeightTracker | None,
-        reader: Reader,
+        store: Store,
+        dataset: str,
+        watcher: Watcher,
     ) -> None:
-        self.job, self.module, self.tracker = job, module, tracker
-        self.watcher, self.dataset = reader.watcher, reader.benchmark.name
-        self.path = reader.store.resume_path(job.members)
+        self.job, self.module, self.batches, self.tracker = job, module, batches, tracker
+        self.dataset, self.watcher = dataset, watcher
+        self.path = store.resume_path(job.members)
         self.losses: list[dict[str, list[float]]] = []
         self.seconds = 0.0
+        self.is_resumable = True
         self._optimizer_state: dict[str, Any] = {}
 
-    def restore(self) -> None:
+    def restore(self, trainer: Trainer) -> None:
         if not self.path.exists():
             return
         try:
@@ -45,13 +51,26 @@ class EpochCheckpoint(Callback):
         if self.tracker:
             self.tracker.tensors.update({k: v.clone() for k, v in entry.part("tracker").items()})
         self.losses, self.seconds = entry.info["losses"], entry.info["seconds"]
-        self.module.batches.epoch = len(self.losses)
+        self.batches.epoch = len(self.losses)
+        self.module.steps_done = len(self.losses) * len(self.batches)
+        epochs: Any = trainer.fit_loop.epoch_progress.current
+        epochs.processed = epochs.completed = len(self.losses)
         self.watcher.note(f"Resuming {self.job.name} after epoch {len(self.losses)}.")
+
+    def on_fit_start(self, *_: Any) -> None:
+        if self.batches.shards > 1:
+            # Some of smp's decoders have layers that they never call, and so may a user's network.
+            architecture = self.job.members[0].blueprint.architecture
+            may_skip = architecture.name == "smp" or bool(architecture.factory)
+            self.module.share_batches(self.batches.shards, may_skip)
 
     def on_train_start(self, trainer: Trainer, _: Any) -> None:
         restore_optimizer(trainer.optimizers[0], self._optimizer_state)
 
     def on_train_epoch_start(self, *_: Any) -> None:
+        where = self.batches.epoch, self.batches.shard
+        seeds = [derive_seed("dropout", *member.stream, *where) for member in self.job.members]
+        self.module.pack.reseed(seeds)
         self._started = time.perf_counter()
 
     def on_train_batch_end(self, *_: Any) -> None:
@@ -59,10 +78,10 @@ class EpochCheckpoint(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, _: Any) -> None:
         module = self.module
-        self.losses.append(module.epoch_losses())
+        self.losses.append({name: module.mean_losses(name).tolist() for name in module.loss_sums})
         self.seconds += time.perf_counter() - self._started
-        module.batches.epoch += 1
-        if module.batches.shard == 0:
+        self.batches.epoch += 1
+        if self.batches.shard == 0 and self.is_resumable:
             parts = {
                 "weights": module.pack.state_dict(),
                 "optimizer": optimizer_tensors(trainer.optimizers[0]),
@@ -72,4 +91,5 @@ class EpochCheckpoint(Callback):
             info = {"members": keys, "losses": self.losses, "seconds": self.seconds}
             write_entry(self.path, parts, {"name": self.job.name, "dataset": self.dataset, **info})
         self.watcher.epoch_ended(self.job, len(self.losses), self.losses[-1])
-        trainer.should_stop = not any(map(isfinite, self.losses[-1]["train_loss"]))
+        if not any(map(isfinite, self.losses[-1]["train_loss"])):
+            trainer.should_stop = True

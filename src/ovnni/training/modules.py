@@ -1,7 +1,10 @@
-"""The LightningModules. Each trains a pack: one network, or several that run as one."""
+"""The LightningModules. Each trains under a plain `Trainer.fit(module, loader)`.
+
+A batch is (inputs, labels), with labels (B,) or masks (B, H, W). Negative labels count in no loss.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning import LightningModule
@@ -9,146 +12,290 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import LambdaLR
 
-from ovnni.member import Member
-from ovnni.networks.network import logits_and_features
-from ovnni.networks.packing import Pack
+from ovnni.errors import OvnniError
+from ovnni.member import SINE_INIT, Init, Recipe
+from ovnni.networks.activations import Sine
+from ovnni.networks.initialisation import initialise
+from ovnni.networks.last_layer import logits_and_features
+from ovnni.networks.mlp import Mlp
+from ovnni.networks.packing import Pack, PackedMlp, Separate, can_be_packed
 from ovnni.prediction import resize_maps
-from ovnni.seeds import derive_seed
+from ovnni.predictors.rule import log_mean_softmax
+from ovnni.preprocessing import Preprocessing
 from ovnni.training import objectives
-from ovnni.training.batches import Batches
 from ovnni.training.objectives import Loss
 from ovnni.training.optimisers import make_optimizer, rate_factor
 
+DEFAULT_RECIPE = Recipe()
 
-class MemberModule(LightningModule):
-    shares: Tensor
-    """(K,): each class's share of the known training images or pixels."""
+
+class PackModule(LightningModule):
+    """Trains networks side by side on the sum of their losses, which couples nothing. Fully
+    connected ones of one shape run as one, and get their weights back when fitting ends.
+
+    `recipe` gives the optimiser and its schedule; the number of epochs and the precision are the
+    Trainer's. With `preprocessing`, inputs are images that have yet to be normalised. Each epoch
+    logs `train_loss` and `validation_loss`, averaged over the networks.
+    """
 
     def __init__(
-        self, members: Sequence[Member], pack: Pack, batches: Batches, shares: Tensor
+        self, networks: Sequence[nn.Module], recipe: Recipe, preprocessing: Preprocessing | None
     ) -> None:
         super().__init__()
-        self.members, self.pack, self.batches = members, pack, batches
-        self.recipe = members[0].recipe
-        self.register_buffer("shares", shares, persistent=False)
-        self.anchors = [p.detach().clone() for p in pack.parameters() if self.recipe.decay_to_init]
-        self.run: Any = pack.__call__
-        self.sums: dict[str, Tensor] = {}
+        self.networks = list(networks)  # In a plain list, since the pack holds their weights.
+        self.recipe, self.preprocessing = recipe, preprocessing
+        self.pack: Pack
+        if recipe.allows_packing and can_be_packed(networks):
+            self.pack = PackedMlp(cast(Sequence[Mlp], networks))
+        else:
+            self.pack = Separate(networks)
+        self.train()  # Lightning keeps the mode that it is given.
+        self.initial_weights = []
+        if recipe.decay_to_init:
+            self.initial_weights = [each.detach().clone() for each in self.pack.parameters()]
+        self.steps_done = 0
+        """Where the schedule starts, for a training that is resumed without Lightning's help."""
+        self.shards = 1
+        self.run_in_training: Any = self.pack.__call__
+        self.loss_sums: dict[str, Tensor] = {}
 
     def loss(self, inputs: Tensor, labels: Tensor) -> Loss:
         raise NotImplementedError
 
+    def all_outputs(self, inputs: Tensor) -> Tensor:
+        """(M, B, K, ...) for M networks."""
+        outputs = self.run_in_training(inputs) if self.training else self.pack(inputs)
+        return outputs.to(self.dtype)
+
     def configure_optimizers(self) -> Any:
-        optimizer = make_optimizer(self.pack.parameters(), self.recipe)
-        done, total = (len(self.batches) * n for n in (self.batches.epoch, self.members[0].epochs))
+        optimizer = make_optimizer(self.pack, self.recipe)
+        done, total = self.steps_done, max(1, self.trainer.estimated_stepping_batches)
         schedule = LambdaLR(
-            optimizer, lambda n: rate_factor(self.recipe.schedule, (done + n) / total)
+            optimizer, lambda step: rate_factor(self.recipe.schedule, (done + step) / total)
         )
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
-    def on_fit_start(self) -> None:
-        self.anchors = [anchor.to(self.device) for anchor in self.anchors]
-        if self.batches.shards > 1:
-            # Some of smp's decoders have layers that they never call, and so may a user's network.
-            architecture = self.members[0].blueprint.architecture
-            may_skip = architecture.name == "smp" or bool(architecture.factory)
-            self.run = DistributedDataParallel(self.pack, find_unused_parameters=may_skip).__call__
-
-    def on_train_epoch_start(self) -> None:
-        where = self.batches.epoch, self.batches.shard
-        self.pack.reseed([derive_seed("dropout", *each.stream, *where) for each in self.members])
-        self.sums = {}
+    def share_batches(self, shards: int, may_skip_parameters: bool) -> None:
+        """For ranks that each run a single-device Trainer on their part of every batch. Call it
+        once the module is on its device."""
+        self.shards = shards
+        self.run_in_training = DistributedDataParallel(
+            self.pack, find_unused_parameters=may_skip_parameters
+        ).__call__
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, _: int) -> Any:
         inputs, labels = (each.to(device, non_blocking=device.type == "cuda") for each in batch)
-        labels = labels if labels.is_floating_point() else labels.long()
-        return self.batches.source.prepare(inputs).to(self.dtype), labels
+        if self.preprocessing:
+            inputs = self.preprocessing.normalise(inputs)
+        return inputs.to(self.dtype), labels if labels.is_floating_point() else labels.long()
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         total, weight = self._recorded("train_loss", self.loss(*batch))
-        if self.batches.shards > 1:  # Shards differ in their number of known pixels.
+        if self.shards > 1:  # Shards differ in their number of known pixels.
             distributed.all_reduce(weight)
-            weight = weight / self.batches.shards
+            weight = weight / self.shards
         return total.sum() / weight.clamp(min=1e-12)
 
     def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
         self._recorded("validation_loss", self.loss(*batch))
 
+    def on_fit_start(self) -> None:
+        pairs = zip(self.initial_weights, self.pack.parameters(), strict=False)
+        self.initial_weights = [initial.to(parameter) for initial, parameter in pairs]
+
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        for parameter, anchor in zip(self.pack.parameters(), self.anchors, strict=False):
+        for parameter, initial in zip(self.pack.parameters(), self.initial_weights, strict=False):
             if parameter.grad is not None:
-                parameter.grad.add_(parameter.data - anchor, alpha=self.recipe.decay_to_init)
+                parameter.grad.add_(parameter.data - initial, alpha=self.recipe.decay_to_init)
 
-    def epoch_losses(self) -> dict[str, list[float]]:
-        """Each member's mean losses. Summing on the device costs less than `self.log`."""
-        if self.batches.shards > 1:
-            distributed.all_reduce(self.sums["train_loss"])
-        return {name: (s[:-1] / s[-1].clamp(min=1e-12)).tolist() for name, s in self.sums.items()}
+    def on_train_epoch_start(self) -> None:
+        self.loss_sums = {}
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        logits = self.run(inputs) if self.training else self.pack(inputs)
-        return logits.to(self.dtype)
+    def on_validation_epoch_start(self) -> None:
+        self.loss_sums.pop("validation_loss", None)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_mean("validation_loss")
+
+    def on_train_epoch_end(self) -> None:
+        self._log_mean("train_loss")
+
+    def on_fit_end(self) -> None:
+        if isinstance(self.pack, PackedMlp):
+            for network, weights in zip(self.networks, self.pack.member_states(), strict=True):
+                network.load_state_dict(weights)
+
+    def mean_losses(self, name: str) -> Tensor:
+        """(M,): each network's over this epoch, and over all shards."""
+        sums = self.loss_sums[name].clone()
+        if self.shards > 1:
+            distributed.all_reduce(sums)
+        return sums[:-1] / sums[-1].clamp(min=1e-12)
 
     def _recorded(self, name: str, loss: Loss) -> Loss:
-        self.sums[name] = self.sums.get(name, 0) + torch.cat(
-            [loss.total.detach(), loss.weight[None]]
-        )
+        """Summing on the device costs less than a `self.log` in every step."""
+        sums = torch.cat([loss.total.detach(), loss.weight[None]])
+        self.loss_sums[name] = self.loss_sums.get(name, 0) + sums
         return loss
 
+    def _log_mean(self, name: str) -> None:
+        if name in self.loss_sums:
+            self.log(name, self.mean_losses(name).mean(), sync_dist=self.trainer.world_size > 1)
 
-class AllVsAllClassifier(MemberModule):
-    """An ordinary softmax classifier."""
+
+class EnsembleClassifier(PackModule):
+    """Softmax classifiers. Calling it gives the log of their mean probabilities.
+
+    `class_shares` (K,) are the classes' shares of the training data, for `recipe.class_weights`.
+    """
+
+    class_weights: Tensor | None
+
+    def __init__(
+        self,
+        networks: Sequence[nn.Module],
+        recipe: Recipe = DEFAULT_RECIPE,
+        class_shares: Tensor | None = None,
+        preprocessing: Preprocessing | None = None,
+    ) -> None:
+        super().__init__(networks, recipe, preprocessing)
+        if recipe.adversarial and len(networks) > 1:
+            raise OvnniError("Each network needs its own adversarial examples: train them apart.")
+        weights = None
+        if recipe.class_weights:
+            if class_shares is None:
+                raise OvnniError("recipe.class_weights needs class_shares.")
+            weights = objectives.enet_class_weights(class_shares)
+        self.register_buffer("class_weights", weights, persistent=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return log_mean_softmax(self.all_outputs(inputs), len(self.networks))
 
     def loss(self, inputs: Tensor, labels: Tensor) -> Loss:
-        weigh = objectives.enet_class_weights if self.recipe.class_weights else torch.ones_like
-        weights = weigh(self.shares)
         if self.recipe.adversarial and self.training:
-            inputs = torch.cat([inputs, self._adversarial(inputs, labels, weights)])
+            inputs = torch.cat([inputs, self._adversarial(inputs, labels)])
             labels = torch.cat([labels, labels])
-        return objectives.cross_entropy(self(inputs), labels, weights)
+        return self._cross_entropy(self.all_outputs(inputs), labels)
 
-    def _adversarial(self, inputs: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    def _cross_entropy(self, logits: Tensor, labels: Tensor) -> Loss:
+        weights = self.class_weights
+        if weights is None:
+            weights = torch.ones(logits.shape[2], dtype=self.dtype, device=logits.device)  # type: ignore[arg-type]
+        return objectives.cross_entropy(logits, labels, weights)
+
+    def _adversarial(self, inputs: Tensor, labels: Tensor) -> Tensor:
         """The fast gradient sign method (Goodfellow et al. 2015)."""
         inputs = inputs.detach().requires_grad_()
-        total, _ = objectives.cross_entropy(self.pack(inputs), labels, weights)
+        total, _ = self._cross_entropy(self.pack(inputs), labels)
         (gradient,) = torch.autograd.grad(total.sum(), inputs)
-        prepare, step = self.batches.source.prepare, self.recipe.adversarial * gradient.sign()
-        return inputs.detach() + prepare(step) - prepare(torch.zeros_like(step))
+        step = self.recipe.adversarial * gradient.sign()
+        if self.preprocessing:
+            normalise = self.preprocessing.normalise
+            return inputs.detach() + normalise(step) - normalise(torch.zeros_like(step))
+        return inputs.detach() + step
 
 
-class EnsembleClassifier(AllVsAllClassifier):
-    """Several ReLU or sine classifiers, trained side by side on the sum of their losses."""
+class AllVsAllClassifier(EnsembleClassifier):
+    """One ordinary softmax classifier. Calling it gives the logits."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        recipe: Recipe = DEFAULT_RECIPE,
+        class_shares: Tensor | None = None,
+        preprocessing: Preprocessing | None = None,
+    ) -> None:
+        super().__init__([network], recipe, class_shares, preprocessing)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.all_outputs(inputs)[0]
 
 
-class OneVsAllClassifier(MemberModule):
-    """Binary classifiers, each of one class against the other known ones."""
+class SineEnsembleClassifier(EnsembleClassifier):
+    """Networks with a `Sine` layer, started from large weights (Maennel 2019).
 
-    classes: Tensor
+    It draws their weights anew: as `init` says, which may be one for each, and from `seeds`.
+    """
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        classes = torch.tensor([member.objective.classes for member in self.members])
-        self.register_buffer("classes", classes, persistent=False)
+    def __init__(
+        self,
+        networks: Sequence[nn.Module],
+        recipe: Recipe = DEFAULT_RECIPE,
+        class_shares: Tensor | None = None,
+        preprocessing: Preprocessing | None = None,
+        *,
+        init: Init | Sequence[Init] = SINE_INIT,
+        seeds: Sequence[int] | None = None,
+    ) -> None:
+        inits = [init] * len(networks) if isinstance(init, Init) else init
+        seeds = torch.randint(2**62, (len(networks),)).tolist() if seeds is None else seeds
+        for network, deviations, seed in zip(networks, inits, seeds, strict=True):
+            if not any(isinstance(layer, Sine) for layer in network.modules()):
+                raise OvnniError("Each network of a sine ensemble needs an `ovnni.Sine` layer.")
+            initialise(network, deviations, torch.Generator().manual_seed(seed))
+        super().__init__(networks, recipe, class_shares, preprocessing)
+
+
+class OneVsAllClassifier(PackModule):
+    """Binary classifiers, each of one class against the other known ones, on weighted binary
+    cross-entropy (Franchi et al. 2020). Calling it gives their logits, joined on axis 1.
+
+    `positive_classes` has each network's class, or its classes if it has several outputs. By
+    default, network j has class j. `class_shares` (K,) are the classes' shares of the data.
+    """
+
+    positive_classes: Tensor
+    class_shares: Tensor
+
+    def __init__(
+        self,
+        networks: nn.Module | Sequence[nn.Module],
+        class_shares: Tensor,
+        recipe: Recipe = DEFAULT_RECIPE,
+        preprocessing: Preprocessing | None = None,
+        *,
+        positive_classes: Sequence[int] | Sequence[Sequence[int]] | None = None,
+        unlabelled_negative: bool = False,
+    ) -> None:
+        listed = list(networks) if isinstance(networks, Sequence | nn.ModuleList) else [networks]
+        super().__init__(listed, recipe, preprocessing)
+        classes = torch.tensor(range(len(listed)) if positive_classes is None else positive_classes)
+        self.register_buffer("positive_classes", classes.view(len(listed), -1), persistent=False)
+        self.register_buffer("class_shares", torch.as_tensor(class_shares), persistent=False)
+        self.unlabelled_negative = unlabelled_negative
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.cat(list(self.all_outputs(inputs)), 1)
 
     def loss(self, inputs: Tensor, labels: Tensor) -> Loss:
-        ablation = self.members[0].objective.unlabelled_negative
-        return objectives.weighted_bce(self(inputs), labels, self.classes, self.shares, ablation)
+        logits = self.all_outputs(inputs)
+        if logits.shape[2] != self.positive_classes.shape[1]:
+            raise OvnniError(f"Name a positive class for each of the {logits.shape[2]} outputs.")
+        return objectives.weighted_bce(
+            logits, labels, self.positive_classes, self.class_shares, self.unlabelled_negative
+        )
 
 
-class ConfidenceRegressor(MemberModule):
+class ConfidenceRegressor(PackModule):
     """ConfidNet's head, on a classifier that stays frozen and in evaluation mode."""
 
-    def __init__(self, *arguments: Any, classifier: nn.Module) -> None:
-        super().__init__(*arguments)
+    def __init__(
+        self,
+        head: nn.Module,
+        classifier: nn.Module,
+        recipe: Recipe = DEFAULT_RECIPE,
+        preprocessing: Preprocessing | None = None,
+    ) -> None:
+        super().__init__([head], recipe, preprocessing)
         self.frozen = [classifier]  # In a list, where train() does not reach it.
 
     def loss(self, inputs: Tensor, labels: Tensor) -> Loss:
         with torch.no_grad():
             logits, features = logits_and_features(self.frozen[0].to(self.dtype), inputs)
-        outputs = resize_maps(self(features)[0], labels.shape[1:])[None]
+        outputs = resize_maps(self.all_outputs(features)[0], labels.shape[1:])[None]
         return objectives.true_class_probability_error(outputs, labels, logits)
 
 
-class Regressor(MemberModule):
+class Regressor(PackModule):
     def loss(self, inputs: Tensor, labels: Tensor) -> Loss:
-        return objectives.squared_error(self(inputs), labels)
+        return objectives.squared_error(self.all_outputs(inputs), labels)

@@ -1,6 +1,5 @@
 """Optimisers and schedules. All work weight by weight, so nothing couples a pack's members."""
 
-from collections.abc import Iterable
 from math import cos, pi
 
 import torch
@@ -12,8 +11,8 @@ from ovnni.member import Recipe
 WARM_UP_SHARE = 0.3
 
 
-def make_optimizer(parameters: Iterable[nn.Parameter], recipe: Recipe) -> Optimizer:
-    trained = [parameter for parameter in parameters if parameter.requires_grad]
+def make_optimizer(network: nn.Module, recipe: Recipe) -> Optimizer:
+    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     rate, decay = recipe.learning_rate, recipe.weight_decay
     if recipe.optimizer == "sgd":
         return SGD(trained, rate, momentum=0.9, weight_decay=decay, fused=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ovnni.files import digest
 from ovnni.member import Member, with_ancestors
-from ovnni.training.store import DamagedEntryError, Store, read_info
+from ovnni.store.members import DamagedEntryError, Store, read_info
 
 MAX_PACK_PARAMETERS = 6_000_000
 """Beyond this a pack gains no speed, and its optimiser state falls out of the cache."""
@@ -46,9 +46,7 @@ class Plan:
 
 
 def is_packable(member: Member) -> bool:
-    """Adversarial examples give each member its own inputs, and TRADI tracks plain weights."""
-    is_plain = not (member.recipe.adversarial or member.recipe.track_weights)
-    return member.blueprint.architecture.name == "mlp" and is_plain
+    return member.blueprint.architecture.name == "mlp" and member.recipe.allows_packing
 
 
 def make_plan(wanted: Iterable[Member], store: Store) -> Plan:
@@ -85,6 +83,6 @@ def _interrupted(members: list[Member], store: Store) -> Iterable[Job]:
 def _pack_key(member: Member) -> str:
     if not is_packable(member):
         return member.key
-    own = ("index", "init", "objective")
-    shared = {name: value for name, value in member.description.items() if name not in own}
+    individual = ("index", "init", "objective")
+    shared = {name: value for name, value in member.description.items() if name not in individual}
     return digest(shared, member.objective.kind, member.objective.unlabelled_negative)

@@ -6,12 +6,11 @@ from itertools import groupby
 
 from filelock import Timeout
 
+from ovnni.devices.world import World
 from ovnni.errors import OvnniError, bullets
-from ovnni.training.fit import fit
-from ovnni.training.hardware import Hardware
+from ovnni.store.members import Store
+from ovnni.training.job import Workshop, train_job
 from ovnni.training.plan import Job, Plan
-from ovnni.training.reader import Reader
-from ovnni.training.world import World
 
 
 class TrainingFailedError(OvnniError):
@@ -28,40 +27,41 @@ def generations(plan: Plan) -> list[list[Job]]:
     return [list(jobs) for _, jobs in groupby(plan.jobs, key=lambda job: job.generation)]
 
 
-def train(plan: Plan, reader: Reader, hardware: Hardware, world: World) -> None:
-    """Whichever rank is free takes the next job, or under DDP all of them do."""
-    together = hardware.parallel == "ddp" and world.size > 1
+def train(plan: Plan, workshop: Workshop, world: World | None = None) -> None:
+    """Puts the plan's members in the store. Whichever rank is free takes the next job, and all of
+    them take one whose members have several replicas."""
+    world = world or World()
     failures: list[str] = []
     for jobs in generations(plan):
-        own: list[str] = []
+        failed_here: list[str] = []
         busy = []
         for job in jobs:
             later = sum(other.flops for other in plan.jobs[plan.jobs.index(job) + 1 :])
-            if together:
-                own += _train_together(job, reader, hardware, world, later)
+            if job.members[0].replicas > 1:
+                failed_here += _train_together(job, workshop, world, later)
             elif world.claim(job.members[0].key):
                 try:
-                    own += attempt(job, reader, hardware, later / world.size, wait=False)
+                    failed_here += attempt(job, workshop, later / world.size, wait=False)
                 except Timeout:
                     busy.append(job)
         for job in busy:
-            reader.watcher.note(f"Waiting for another run, which is training {job.name}.")
-            own += attempt(job, reader, hardware)
-        failures += dict.fromkeys(each for theirs in world.gather(own) for each in theirs)
+            workshop.watcher.note(f"Waiting for another run, which is training {job.name}.")
+            failed_here += attempt(job, workshop)
+        failures += dict.fromkeys(each for on_rank in world.gather(failed_here) for each in on_rank)
     if failures:
         raise TrainingFailedError.of(failures)
 
 
 def attempt(
-    job: Job, reader: Reader, hardware: Hardware, flops_after: float = 0, *, wait: bool = True
+    job: Job, workshop: Workshop, flops_after: float = 0, *, wait: bool = True
 ) -> list[str]:
     """Returns why members failed. Only trouble with the disk stops the jobs that follow."""
-    with reader.store.locked((member.key for member in job.members), wait=wait):
-        remaining, failures = _remaining(job, reader)
+    with workshop.store.locked((member.key for member in job.members), wait=wait):
+        remaining, failures = _remaining(job, workshop.store)
         if not remaining:
             return failures
         try:
-            return fit(remaining, reader, compiled=hardware.compile, flops_after=flops_after)
+            return train_job(remaining, workshop, flops_after=flops_after)
         except Exception as error:
             if isinstance(error, OSError) or os.environ.get("OVNNI_DEBUG"):
                 raise
@@ -69,23 +69,18 @@ def attempt(
             return [f"{job.name}: {kind}{error}"]
 
 
-def _train_together(
-    job: Job, reader: Reader, hardware: Hardware, world: World, flops_after: float
-) -> list[str]:
+def _train_together(job: Job, workshop: Workshop, world: World, flops_after: float) -> list[str]:
     with ExitStack() as held:
         if world.rank == 0:
-            held.enter_context(reader.store.locked(member.key for member in job.members))
-        remaining, failures = world.from_first(lambda: _remaining(job, reader))
+            held.enter_context(workshop.store.locked(member.key for member in job.members))
+        remaining, failures = world.from_first(lambda: _remaining(job, workshop.store))
         if not remaining:
             return failures
-        return fit(
-            remaining, reader, shard=world.rank, compiled=hardware.compile, flops_after=flops_after
-        )
+        return train_job(remaining, workshop, shard=world.rank, flops_after=flops_after)
 
 
-def _remaining(job: Job, reader: Reader) -> tuple[Job | None, list[str]]:
+def _remaining(job: Job, store: Store) -> tuple[Job | None, list[str]]:
     """What is left of a job now that we hold its locks: another run may have got there first."""
-    store = reader.store
     missing = tuple(member for member in job.members if not store.has(member))
     if not missing:
         store.resume_path(job.members).unlink(missing_ok=True)

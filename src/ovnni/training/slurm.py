@@ -13,13 +13,14 @@ import torch
 from submitit.core.utils import UncompletedJobError
 
 from ovnni.data.benchmark import Benchmark
+from ovnni.devices.hardware import Hardware
 from ovnni.errors import OvnniError
 from ovnni.process import prepare_process
-from ovnni.training.hardware import Hardware
+from ovnni.runner import Runner
+from ovnni.store.members import Store
+from ovnni.training.job import Workshop
 from ovnni.training.plan import Job, Plan
-from ovnni.training.reader import Reader
 from ovnni.training.scheduler import TrainingFailedError, attempt, generations
-from ovnni.training.store import Store
 from ovnni.training.watcher import Watcher
 
 POLL_SECONDS = 5
@@ -80,8 +81,8 @@ class Cluster:
 
 
 def _train(job: Job, benchmark: Benchmark, store: Store, hardware: Hardware) -> list[str]:
-    reader = Reader(benchmark, store, hardware.device(), hardware.reading_workers)
-    return attempt(job, reader, hardware)
+    runner = Runner(hardware.device(), store, hardware.reading_workers)
+    return attempt(job, Workshop(benchmark, runner, compile=hardware.compile))
 
 
 def _outcome(job: submitit.Job) -> Any:

@@ -1,24 +1,16 @@
 """How a run tells a console or a logger what it is doing."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
 
+from ovnni.progress import Progress
 from ovnni.training.plan import Job, Plan
 
-Item = TypeVar("Item")
 
-
-class Watcher:
+class Watcher(Progress):
     """Ignores everything."""
 
     def planned(self, plan: Plan) -> None:
         pass
-
-    def note(self, text: str) -> None:
-        pass
-
-    def track(self, items: Iterable[Item], title: str, total: int) -> Iterable[Item]:
-        return items
 
     def job_started(self, job: Job, steps_done: int, steps: int, flops_after: float) -> None:
         """`flops_after` is the training that this device has left once `job` is done."""

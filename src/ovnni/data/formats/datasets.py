@@ -1,0 +1,93 @@
+"""The user's own `torch.utils.data.Dataset`s."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ovnni.data.benchmark import Corpus
+from ovnni.data.images import pixels_of
+from ovnni.data.split import Lazy, Split
+from ovnni.errors import OvnniError
+from ovnni.labels import OUTLIER, VOID
+
+VOID_VALUES = (255, -100)
+
+
+@dataclass(frozen=True)
+class _Item:
+    role: str
+    index: int
+
+    def __str__(self) -> str:
+        return f"item {self.index} of the {self.role} data"
+
+
+@dataclass(frozen=True)
+class _Items:
+    dataset: Any
+    classes: int
+
+    def image(self, item: _Item) -> Tensor:
+        sample = self.dataset[item.index]
+        image = sample[0] if isinstance(sample, tuple | list) else sample
+        image = pixels_of(image, 3) if isinstance(image, Image.Image) else torch.as_tensor(image)
+        if image.ndim != 3 or not (image.dtype == torch.uint8 or image.is_floating_point()):
+            raise OvnniError(
+                f"The image of {item} is {image.dtype} {tuple(image.shape)}. It must be a PIL "
+                "image, or a uint8 or float tensor (C, H, W)."
+            )
+        return image
+
+    def labels(self, item: _Item) -> Tensor:
+        label = np.asarray(self.dataset[item.index][1])
+        if (label.ndim == 1 and label.size > 1) or (label != label.astype(np.int64)).any():
+            raise OvnniError(
+                f"The label of {item} must be a class index or a mask of them, unscaled."
+            )
+        stored = torch.from_numpy(label.astype(np.int64))
+        is_mask = stored.ndim > 1
+        is_class = (stored >= 0) & (stored < self.classes)
+        marks = [VOID, OUTLIER, *VOID_VALUES] if is_mask else []
+        if len(strays := stored[~is_class & ~torch.isin(stored, torch.tensor(marks))]):
+            raise OvnniError(f"{item} has the label {int(strays[0])}, which no class has.")
+        labels = torch.where(is_class | (stored == OUTLIER), stored, VOID)
+        return labels.reshape(stored.shape[-2:] if is_mask else ())
+
+
+def from_datasets(
+    train: Any,
+    classes: Sequence[str],
+    *,
+    validation: Any = None,
+    test: Any = None,
+    outliers: Mapping[str, Any] | None = None,
+    name: str = "custom",
+) -> Corpus:
+    """Each item is (image, label or mask); an outlier may be a bare image. Items must not be
+    random: they are digested and may be cached, so augment through the recipe."""
+
+    def split(dataset: Any, role: str, labelled: bool = True) -> Split:
+        reader = _Items(dataset, len(classes))
+        items = [_Item(role, index) for index in range(len(dataset))]
+        if not items:
+            raise OvnniError(f"The {role} data is empty.")
+        images = Lazy(reader.image, items)
+        if not labelled:
+            return Split.of_outliers(images)
+        if reader.labels(items[0]).ndim:
+            return Split(images, Lazy(reader.labels, items))
+        return Split(images, torch.tensor([int(reader.labels(item)) for item in items]))
+
+    return Corpus(
+        name,
+        [str(each) for each in classes],
+        split(train, "training"),
+        None if validation is None else split(validation, "validation"),
+        None if test is None else split(test, "test"),
+        {key: split(dataset, key, labelled=False) for key, dataset in (outliers or {}).items()},
+    )

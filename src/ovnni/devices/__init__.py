@@ -1,0 +1,1 @@
+"""Where a run computes: its hardware, and the processes of a distributed launch."""

@@ -1,0 +1,82 @@
+"""Where a run computes. Of these settings, only DDP's device count changes a member's key."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from ovnni.errors import OvnniError, check_choice, check_number
+from ovnni.member import Recipe
+
+
+@dataclass(frozen=True)
+class Hardware:
+    accelerator: str = "auto"
+    devices: int = 1
+    parallel: str = "members"
+    threads: int | None = None
+    """For each process. By default they share the machine's evenly."""
+    workers: int | None = None
+    """Processes that read image files. By default none on a CPU, which has no cores to spare."""
+    compile: bool = False
+    slurm: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_choice("trainer.accelerator", self.accelerator, ["auto", "cpu", "cuda", "gpu", "mps"])
+        check_choice("parallel", self.parallel, ["members", "ddp", "slurm"])
+        check_number("trainer.devices", self.devices, minimum=1, whole=True)
+        check_number("trainer.threads", self.threads or 1, minimum=1, whole=True)
+        check_number("trainer.workers", self.workers or 0, whole=True)
+
+    @property
+    def kind(self) -> str:
+        if self.accelerator not in ("auto", "gpu"):
+            return self.accelerator
+        if self.parallel == "slurm":  # The submitting machine says nothing about the nodes.
+            return "cuda" if self.slurm.get("gpus_per_node") else "cpu"
+        if torch.backends.mps.is_available():
+            return "mps"
+        return "cuda" if torch.cuda.is_available() or self.accelerator == "gpu" else "cpu"
+
+    def device(self, local_rank: int = 0) -> torch.device:
+        present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+        if self.kind == "cpu":
+            return torch.device("cpu")
+        if local_rank >= present[self.kind]:
+            raise OvnniError(
+                f"The run needs {local_rank + 1} {self.kind} device(s), and this machine has "
+                f"{present[self.kind]}. Check trainer.accelerator and trainer.devices."
+            )
+        return torch.device(self.kind, local_rank)
+
+    @property
+    def reading_workers(self) -> int:
+        spare = 0 if self.kind == "cpu" else min(8, (os.cpu_count() or 1) // self.devices - 1)
+        return max(0, spare) if self.workers is None else self.workers
+
+    def resolved(self, recipe: Recipe) -> Recipe:
+        """The recipe as it will really run, so that a key names the arithmetic that was used."""
+        on_cuda = self.kind == "cuda"
+        has_bf16 = on_cuda and (self.parallel == "slurm" or torch.cuda.is_bf16_supported(False))
+        automatic = "bf16" if has_bf16 else "float32"
+        precision = automatic if recipe.precision == "auto" else recipe.precision
+        return replace(recipe, precision=precision, tf32=recipe.tf32 and on_cuda)
+
+
+@contextmanager
+def float_settings(*, tf32: bool = False) -> Iterator[None]:
+    """Denormals, which Adam's moments decay into, slow some CPUs severalfold."""
+    backends: tuple[Any, ...] = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = [backend.allow_tf32 for backend in backends]
+    for backend in backends:
+        backend.allow_tf32 = tf32
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        for backend, allowed in zip(backends, before, strict=True):
+            backend.allow_tf32 = allowed

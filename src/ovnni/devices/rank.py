@@ -1,0 +1,41 @@
+"""The program of each rank that `world.launched` starts. Its work comes on standard input."""
+
+import os
+import signal
+import sys
+import threading
+
+import cloudpickle
+import torch
+from torch import distributed
+
+from ovnni.devices.world import join
+from ovnni.errors import OvnniError
+from ovnni.process import prepare_process
+
+
+def _exit_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # Returns when the parent's end closes, even by kill -9.
+    os._exit(1)
+
+
+def main() -> None:
+    meeting, (rank, size, threads) = sys.argv[1], map(int, sys.argv[2:])
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Rank 0 answers Ctrl-C for all.
+    torch.set_num_threads(threads)
+    prepare_process()
+    work = cloudpickle.load(sys.stdin.buffer)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    counters = distributed.FileStore(meeting)
+    counters.add("ready", 1)
+    try:
+        work(join(counters, rank, size, rank))
+    except (OvnniError, OSError) as error:
+        if not getattr(error, "on_every_rank", False):
+            print(f"Error in process {rank}: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
+    threading.Event().wait()  # Leaving first could cut off what rank 0 is still receiving.
+
+
+if __name__ == "__main__":
+    main()

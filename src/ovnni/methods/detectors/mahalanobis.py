@@ -1,0 +1,47 @@
+"""The distance to the nearest class mean, under a shared covariance (Lee et al. 2018)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ovnni.methods.detector import Detector, Fitted
+from ovnni.methods.method import register
+from ovnni.methods.reader import Rows
+
+
+def class_means_and_whitening(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The means (K, D) of the classes present, and W (D, D) with W W' the inverse of their shared
+    covariance. Ledoit-Wolf shrinkage keeps that sound with few samples or dead features."""
+    from sklearn.covariance import ledoit_wolf
+
+    present, class_of_row = labels.unique(return_inverse=True)
+    means = torch.stack([features[labels == label].mean(0) for label in present])
+    covariance, _ = ledoit_wolf((features - means[class_of_row]).numpy(), assume_centered=True)
+    variances, axes = torch.linalg.eigh(torch.from_numpy(covariance).double())
+    floor = 1e-4 * float(variances.mean()) + 1e-12
+    return means, (axes / variances.clamp(min=floor).sqrt()).float()
+
+
+def squared_distances(features: Tensor, means: Tensor, whitening: Tensor) -> Tensor:
+    """(N, D) -> (N, K)."""
+    centre = means.mean(0)  # Without it, the expanded square below would cancel badly.
+    points, targets = (features - centre) @ whitening, (means - centre) @ whitening
+    cross_terms = targets.square().sum(1) - 2 * points @ targets.T
+    return (points.square().sum(1, keepdim=True) + cross_terms).clamp(min=0)
+
+
+@register("mahalanobis")
+@dataclass(frozen=True, kw_only=True)
+class Mahalanobis(Detector):
+    reads = "embedding"
+    samples: int = 20_000
+
+    def fit(self, train: Rows) -> Fitted:
+        train = train.at_most(self.samples)
+        means, whitening = class_means_and_whitening(train.features, train.labels)
+        return {"means": means, "whitening": whitening}
+
+    @staticmethod
+    def certainty(logits: Tensor, features: Tensor, means: Tensor, whitening: Tensor) -> Tensor:
+        return -(squared_distances(features, means, whitening).amin(1) + 1e-3).log()

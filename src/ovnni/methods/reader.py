@@ -1,0 +1,102 @@
+"""What a method may read while it is fitted: training and validation data, and nothing else."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+
+from ovnni.data.split import Split
+from ovnni.errors import OvnniError
+from ovnni.member import Member
+from ovnni.networks.network import Network, Outputs
+from ovnni.prediction import Scores, resize_maps
+from ovnni.predictors.calibration import fit_confidence_map
+from ovnni.predictors.rule import Rule
+from ovnni.preprocessing import Preprocessing
+from ovnni.runner import Maps, Runner, Sample
+from ovnni.seeds import generator
+from ovnni.store.members import Entry
+
+TRAINING_ROWS = 60_000
+VALIDATION_ROWS = 100_000
+FeatureKind = Literal["features", "embedding"]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A network's outputs on the CPU, with a row for each known training image or position."""
+
+    logits: Tensor
+    """(N, K)."""
+    features: Tensor
+    """(N, D)."""
+    labels: Tensor
+    """(N,)."""
+    last_layer: Callable[[], tuple[Tensor, Tensor]]
+    """Gives the network's last weight (K, D) and bias (K,)."""
+
+    def at_most(self, count: int) -> Self:
+        """A seeded sample."""
+        drawn = torch.randperm(len(self.labels), generator=generator("sample"))[:count]
+        kept = drawn.sort().values
+        return replace(
+            self, logits=self.logits[kept], features=self.features[kept], labels=self.labels[kept]
+        )
+
+
+@dataclass
+class Reader:
+    train: Split
+    validation: Split
+    preprocessing: Preprocessing
+    runner: Runner
+    _samples: dict[Network, Sample] = field(default_factory=dict)
+
+    @property
+    def device(self) -> torch.device:
+        return self.runner.device
+
+    def stored(self, member: Member) -> Entry:
+        assert self.runner.store
+        return self.runner.store.read(member)
+
+    def rows(self, network: Network, kind: FeatureKind = "features") -> Rows:
+        """The training data goes through each network once, however many methods ask."""
+
+        def on_one_grid(outputs: Outputs) -> Maps:
+            logits = resize_maps(outputs.logits, outputs.features.shape[2:])
+            if network.trunk:
+                return logits, outputs.features, outputs.embedding
+            return logits, outputs.features
+
+        def last_layer() -> tuple[Tensor, Tensor]:
+            weight, bias = network.last_layer()
+            return weight.cpu(), bias.cpu()
+
+        if network not in self._samples:
+            self._samples[network] = self.runner.sample_outputs(
+                network, self.train, self.preprocessing, on_one_grid, TRAINING_ROWS
+            )
+        sample = self._samples[network]
+        features = sample.values[1] if kind == "features" else sample.values[-1]
+        return Rows(sample.values[0], features, sample.labels, last_layer)
+
+    def on_validation(self, rules: Mapping[str, Rule]) -> dict[str, tuple[Scores, Tensor]]:
+        """Each rule's scores as rows, and their labels, from one pass."""
+        if not rules:
+            return {}
+        samples = self.runner.sample(
+            self.validation, self.preprocessing, rules, rules.values(), VALIDATION_ROWS
+        )
+        if not all(len(sample.labels) for sample in samples.values()):
+            raise OvnniError("The validation images have no known label to fit a confidence on.")
+        return {name: (Scores(*each.values), each.labels) for name, each in samples.items()}
+
+
+def with_confidence_map(rule: Rule, reader: Reader) -> Rule:
+    """`rule` with its certainty mapped to the log-odds of being right, for use within a method.
+    A rule that only has to end up that way can set `needs_confidence_map`, and share the pass."""
+    scores, labels = reader.on_validation({"": rule.to(reader.device).eval()})[""]
+    return fit_confidence_map(rule, scores, labels)

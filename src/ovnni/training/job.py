@@ -1,0 +1,226 @@
+"""Trains one job through Lightning and puts its members in the store."""
+
+from dataclasses import dataclass, field, replace
+from math import isfinite
+
+import torch
+from torch import Tensor, distributed, nn
+
+from ovnni.data.benchmark import Benchmark
+from ovnni.data.split import Lazy, Split
+from ovnni.devices.hardware import float_settings
+from ovnni.errors import OvnniError
+from ovnni.labels import is_known
+from ovnni.member import Augmentation, Member
+from ovnni.networks.convnet import ConvNet
+from ovnni.networks.factory import build
+from ovnni.networks.initialisation import initialise
+from ovnni.networks.mlp import Mlp
+from ovnni.runner import Runner
+from ovnni.seeds import derive_seed, generator, seeded
+from ovnni.store.members import Store, write_entry
+from ovnni.training import modules
+from ovnni.training.batches import Batches, FeatureRows, Images
+from ovnni.training.callbacks import make_callbacks
+from ovnni.training.checkpoint import EpochCheckpoint
+from ovnni.training.plan import Job
+from ovnni.training.trainer import make_trainer
+from ovnni.training.watcher import Watcher
+from ovnni.training.weight_tracker import WeightTracker
+
+VALIDATION_SHARE = 0.1
+"""The learning curves use at most this many validation samples for each training one."""
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What one process trains with."""
+
+    benchmark: Benchmark
+    runner: Runner
+    watcher: Watcher = field(default_factory=Watcher)
+    compile: bool = False
+
+    @property
+    def store(self) -> Store:
+        assert self.runner.store
+        return self.runner.store
+
+
+def train_job(job: Job, workshop: Workshop, *, shard: int = 0, flops_after: float = 0) -> list[str]:
+    """Returns a message for each member that diverged. The others are stored all the same."""
+    first, device = job.members[0], workshop.runner.device
+    if first.objective.kind == "frozen":
+        if shard == 0:
+            weights = initial_network(first, workshop.store).state_dict()
+            _publish(first, {"weights": weights}, workshop, {}, 0)
+        return []
+
+    module, batches = make_module(job, workshop), training_batches(first, workshop, shard)
+    validation = _validation_batches(first, workshop, batches)
+    tracker = WeightTracker(module.networks[0]) if first.recipe.track_weights else None
+    checkpoint = EpochCheckpoint(
+        job, module, batches, tracker, workshop.store, workshop.benchmark.name, workshop.watcher
+    )
+    users_callbacks = make_callbacks(first.recipe.callbacks)
+    checkpoint.is_resumable = not any(each.state_dict() for each in users_callbacks)
+    trainer = make_trainer(
+        device,
+        [checkpoint, *filter(None, [tracker]), *users_callbacks],
+        first.recipe.precision,
+        max_epochs=first.epochs,
+        benchmark=device.type == "cuda",
+        limit_val_batches=None if validation else 0,
+        default_root_dir=workshop.store.root / "callbacks" / first.key,
+    )
+    checkpoint.restore(trainer)
+    if first.replicas > 1:  # Or rank 0 could finish, and remove the state that others still read.
+        distributed.all_reduce(torch.zeros(1))
+    if workshop.compile:
+        module.pack.compile()
+    workshop.watcher.job_started(job, module.steps_done, first.epochs * len(batches), flops_after)
+    try:
+        with float_settings(tf32=first.recipe.tf32), seeded():
+            trainer.fit(module, batches, validation)
+    finally:
+        workshop.watcher.job_ended()
+
+    diverged = []
+    for index, weights in enumerate(module.pack.member_states()):
+        member, epochs = job.members[index], checkpoint.losses
+        curves = {name: [epoch[name][index] for epoch in epochs] for name in epochs[0]}
+        if not isfinite(curves["train_loss"][-1]) or not _all_finite(weights):
+            diverged.append(
+                f"{member.name} diverged: its loss or weights are no longer finite. "
+                "Lower recipe.learning_rate or init.sigma."
+            )
+        elif shard == 0:
+            parts = {"weights": weights, "tracker": tracker.tensors if tracker else {}}
+            _publish(member, parts, workshop, curves, checkpoint.seconds / len(job.members))
+    if shard == 0:
+        checkpoint.path.unlink(missing_ok=True)
+    return diverged
+
+
+def make_module(job: Job, workshop: Workshop) -> modules.PackModule:
+    """With its members' initial weights."""
+    members, first, benchmark = job.members, job.members[0], workshop.benchmark
+    recipe, objective = first.recipe, first.objective
+    dtype = torch.float64 if recipe.precision == "float64" else torch.float32
+    preprocessing = None if first.trunk else benchmark.preprocessing
+    module: modules.PackModule
+    if objective.kind == "regression":
+        networks = [initial_network(member, workshop.store) for member in members]
+        return modules.Regressor(networks, recipe, preprocessing).to(dtype)
+
+    counts = benchmark.class_counts.clamp(min=1).to(dtype)
+    shares = counts / counts.sum()
+    if _is_sine_classifier(first):
+        return modules.SineEnsembleClassifier(
+            [_built(member) for member in members],
+            recipe,
+            shares,
+            preprocessing,
+            init=[member.init for member in members],
+            seeds=[derive_seed("init", *member.stream) for member in members],
+        ).to(dtype)
+
+    networks = [initial_network(member, workshop.store) for member in members]
+    if objective.kind == "one_vs_all":
+        module = modules.OneVsAllClassifier(
+            networks,
+            shares,
+            recipe,
+            preprocessing,
+            positive_classes=[member.objective.classes for member in members],
+            unlabelled_negative=objective.unlabelled_negative,
+        )
+    elif objective.kind == "confidence":
+        assert first.parent
+        classifier = workshop.runner.stored_body(first.parent)
+        module = modules.ConfidenceRegressor(networks[0], classifier, recipe, preprocessing)
+    elif len(networks) > 1:
+        module = modules.EnsembleClassifier(networks, recipe, shares, preprocessing)
+    else:
+        module = modules.AllVsAllClassifier(networks[0], recipe, shares, preprocessing)
+    return module.to(dtype)
+
+
+def _is_sine_classifier(member: Member) -> bool:
+    architecture = member.blueprint.architecture
+    is_sine = not architecture.factory and architecture.options.get("activation") == "sine"
+    return is_sine and member.objective.kind == "all_vs_all" and not member.parent
+
+
+def _built(member: Member) -> nn.Module:
+    with seeded("init", *member.stream):
+        try:
+            return build(member.blueprint, pretrained=True)
+        except OSError as error:
+            raise OvnniError(f"Could not fetch the pretrained weights: {error}") from error
+
+
+def initial_network(member: Member, store: Store) -> nn.Module:
+    body = _built(member)
+    if isinstance(body, Mlp | ConvNet) and not member.blueprint.architecture.factory:
+        initialise(body, member.init, generator("init", *member.stream))
+    if member.parent and member.objective.kind != "confidence":
+        _warm_start(body, store.read(member.parent).part("weights"))
+    return body.double() if member.recipe.precision == "float64" else body
+
+
+def _warm_start(body: nn.Module, parent: dict[str, Tensor]) -> None:
+    """Takes all the parent's weights but the output layer's, whose shape differs."""
+    shapes = {name: tensor.shape for name, tensor in body.state_dict().items()}
+    fitting = {name: tensor for name, tensor in parent.items() if shapes.get(name) == tensor.shape}
+    body.load_state_dict(fitting, strict=False)
+
+
+def training_batches(member: Member, workshop: Workshop, shard: int = 0) -> Batches:
+    recipe, runner = member.recipe, workshop.runner
+    source = _source(member, workshop.benchmark.train, workshop)
+    from_files = isinstance(source, Images) and isinstance(source.split.images, Lazy)
+    batches = Batches(source, recipe.batch_size, recipe.augmentation, member.seed, runner.device)
+    batches.workers = runner.workers if from_files else 0
+    batches.shard, batches.shards = shard, member.replicas
+    if len(source) // len(batches) < batches.shards:
+        raise OvnniError(f"recipe.batch_size is too small to share among {batches.shards} devices.")
+    return batches
+
+
+def _source(member: Member, split: Split, workshop: Workshop) -> Images | FeatureRows:
+    preprocessing, runner = workshop.benchmark.preprocessing, workshop.runner
+    if not member.trunk:
+        return Images(split.resident(preprocessing, runner.device), preprocessing)
+    features = runner.features(member.trunk, split, preprocessing)
+    chunks = torch.arange(len(split)).split(256)
+    labels = torch.cat([split.read_labels(chunk, features.grid) for chunk in chunks]).flatten()
+    used = (is_known(labels) | member.objective.unlabelled_negative).nonzero()[:, 0]
+    return FeatureRows(features, labels, used)
+
+
+def _validation_batches(member: Member, workshop: Workshop, train: Batches) -> Batches | None:
+    if not len(workshop.benchmark.validation):
+        return None
+    source = _source(member, workshop.benchmark.validation, workshop)
+    size = train.batch_size // train.shards or 1
+    most = max(size, round(VALIDATION_SHARE * train.samples))
+    batches = replace(train, source=source, augmentation=Augmentation(), batch_size=size, most=most)
+    return replace(batches, seed=0, epoch=0, shard=0, shards=1, workers=0) if len(source) else None
+
+
+def _all_finite(weights: dict[str, Tensor]) -> bool:
+    return all(bool(tensor.isfinite().all()) for tensor in weights.values())
+
+
+def _publish(
+    member: Member,
+    parts: dict[str, dict[str, Tensor]],
+    workshop: Workshop,
+    curves: dict[str, list[float]],
+    seconds: float,
+) -> None:
+    info = {"name": member.name, "dataset": workshop.benchmark.name, "member": member.description}
+    write_entry(
+        workshop.store.member_path(member), parts, info | {"curves": curves, "seconds": seconds}
+    )

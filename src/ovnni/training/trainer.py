@@ -1,0 +1,39 @@
+"""Lightning's Trainer, as this project runs it."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
+PRECISIONS: dict[str, Any] = {"float32": "32-true", "bf16": "bf16-mixed", "float64": "64-true"}
+
+
+def make_trainer(
+    device: torch.device,
+    callbacks: Sequence[Callback],
+    precision: str = "float32",
+    **options: Any,
+) -> Trainer:
+    """A silent Trainer for one device. It takes no notice of torchrun's or Slurm's variables:
+    ranks are ours to use, since they mostly train different members."""
+    if device.type != "cuda":
+        # Lightning sets this, and torch then searches for NVIDIA's library at every optimiser step.
+        os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
+    return Trainer(
+        accelerator=device.type,
+        devices=[device.index] if device.type == "cuda" else 1,
+        precision=PRECISIONS[precision],
+        plugins=[LightningEnvironment()],
+        callbacks=list(callbacks),
+        logger=False,
+        enable_checkpointing=any(isinstance(each, Checkpoint) for each in callbacks),
+        enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
+        enable_model_summary=any(isinstance(each, ModelSummary) for each in callbacks),
+        num_sanity_val_steps=0,
+        inference_mode=False,  # ODIN needs gradients.
+        **options,
+    )

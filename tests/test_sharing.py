@@ -1,0 +1,84 @@
+"""No image goes through a network twice, and the four verbs change nothing that they are given."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+import fake_data
+import ovnni
+from ovnni.data.assembly import assemble
+from ovnni.data.benchmark import DataSettings
+from ovnni.data.formats import digits
+from ovnni.evaluation.loop import evaluate
+from ovnni.fitting import fit
+from ovnni.methods import METHODS, Setup
+from ovnni.predictors.calibration import calibrate
+from ovnni.runner import Runner
+from ovnni.store.members import Store
+from ovnni.training.job import Workshop
+from ovnni.training.plan import make_plan
+from ovnni.training.scheduler import train as train_members
+from running import ovnni as command
+from running import train
+
+DETECTORS = ["mcp", "mahalanobis", "knn", "ocsvm", "vim", "fast_ovnni"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_each_image_passes_through_a_network_once_for_all_detectors(order):
+    corpus, passes = digits.load(), Counter()
+    network = nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.ReLU(), nn.Linear(16, 10))
+
+    def count(_, arguments):
+        passes.update(image.detach().numpy().tobytes() for image in arguments[0])
+
+    network[0].register_forward_pre_hook(count)
+    ovnni.compare(corpus, DETECTORS[::order], trained=network, out="run", verbose=False)
+    assert {passes[image.numpy().tobytes()] for image in corpus.train.images} == {1}
+
+
+def test_adding_one_image_sends_one_image_through_a_frozen_trunk(tmp_path, monkeypatch):
+    fake_data.class_folders(tmp_path / "pets", 8, 3)
+    overrides = "dataset=folder", "dataset.root=pets", "+budget=smoke", "trunk=dinov2"
+    overrides += "trunk.model=test_resnet", "method=[mcp,knn]"
+    first, computed = train(tmp_path, *overrides), []
+    compute = Runner._computed_features
+
+    def counted(runner, trunk, preprocessing, split):
+        computed.append(len(split))
+        return compute(runner, trunk, preprocessing, split)
+
+    monkeypatch.setattr(Runner, "_computed_features", counted)
+    fake_data.write_images(tmp_path / "pets/train/red/new", "red", 1, "new")
+    added = train(tmp_path, *overrides, out="added")
+    assert computed == [1]
+    afresh = train(tmp_path, *overrides, f"paths.store={tmp_path / 'empty'}", out="afresh")
+    assert added.results == pytest.approx(afresh.results, abs=1e-4, nan_ok=True)
+    assert command("store", "prune", "--features").status == 0
+    assert not list((first.store / "features").iterdir())
+
+
+def test_the_four_verbs_change_no_argument_and_a_predictor_owns_its_preprocessing(tmp_path):
+    benchmark = assemble(digits.load(), DataSettings(["9"], limit=400))
+    setup = Setup(benchmark, ovnni.Architecture("mlp"), ovnni.Recipe(5, 32))
+    runner = Runner(torch.device("cpu"), Store(tmp_path))
+    train_members(make_plan([setup.all_vs_all()], runner.store), Workshop(benchmark, runner))
+    fitted = fit({"mcp": METHODS["mcp"]}, setup, runner)
+    loose, strict = (calibrate(fitted, benchmark.calibration, runner, keep) for keep in (0.9, 0.5))
+    assert fitted["mcp"].threshold < loose["mcp"].threshold < strict["mcp"].threshold
+
+    inverted = replace(benchmark.preprocessing, deviation=(-0.5,))
+    predictors = {"loose": loose["mcp"], "inverted": loose["mcp"].changed(preprocessing=inverted)}
+    before = {name: each.clone() for name, each in loose["mcp"].state_dict().items()}
+    results = evaluate(predictors, benchmark.scored, Runner(torch.device("cpu")))
+    known = benchmark.test.labels >= 0
+    for name, predictor in predictors.items():
+        is_right = predictor(benchmark.test.images).label == benchmark.test.labels
+        assert results[name].values["", "accuracy"] == pytest.approx(is_right[known].float().mean())
+    assert (
+        results["inverted"].values["", "accuracy"] < 0.5 < results["loose"].values["", "accuracy"]
+    )
+    torch.testing.assert_close(loose["mcp"].state_dict(), before, rtol=0, atol=0)
