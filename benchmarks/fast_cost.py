@@ -9,8 +9,9 @@ from pathlib import Path
 import torch
 from hydra import compose, initialize_config_dir
 
+from ovnni.cli.known_settings import CONF
 from ovnni.cli.settings import read_experiment
-from ovnni.cli.train import CONF, resolve
+from ovnni.cli.train import resolve
 from ovnni.devices.hardware import Hardware
 from ovnni.experiment import make_setup
 from ovnni.fitting import fit

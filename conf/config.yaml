@@ -81,9 +81,10 @@ hydra:
       _target_: ovnni.cli.sweep_report.SweepReport
   help:
     template: |
-      ovnni train [-m] [+experiment=NAME] [+budget=smoke|laptop] [GROUP=CHOICE] [SETTING=VALUE]...
+      ovnni train [--out DIR] [-m] [+experiment=NAME] [+budget=smoke|laptop] [GROUP=CHOICE] [SETTING=VALUE]...
 
       -m sweeps over values with commas, and --cfg job prints the config without running it.
+      `ovnni check` takes the same arguments, and only shows how the data is read.
 
       Groups and their choices:
 

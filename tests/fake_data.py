@@ -7,6 +7,9 @@ import zlib
 import numpy as np
 import scipy.io
 from PIL import Image
+from pillow_heif import register_heif_opener
+
+register_heif_opener()
 
 TINTS = {
     "red": (200, 60, 60),
@@ -34,6 +37,14 @@ def write_images(folder, tint, count, stream=""):
         centre = np.array(TINTS.get(tint, (128, 128, 128))) + random.normal(0, 45, 3)
         pixels = random.normal(centre, 50, (*size, 3)).clip(0, 255).astype("u1")
         save(pixels, folder / f"{index:03}.png")
+
+
+def texture(name, size=(72, 96)):
+    """Like a photo, it has structure at every scale."""
+    random = draws("texture", name)
+    layers = (Image.fromarray(random.integers(0, 256, (n, n, 3), "u1")) for n in (3, 9, 27))
+    resized = [np.asarray(each.resize(size[::-1], Image.BICUBIC), float) for each in layers]
+    return np.mean(resized, 0).astype("u1")
 
 
 def class_folders(root, train=40, test=12):

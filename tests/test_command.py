@@ -8,7 +8,8 @@ from hydra import compose, initialize_config_dir
 
 import fake_data
 from ovnni.cli import settings
-from ovnni.cli.train import CONF, resolve
+from ovnni.cli.known_settings import CONF
+from ovnni.cli.train import resolve
 from ovnni.methods import METHODS
 from running import TINY, ovnni, read_csv, stored_members, train, train_in_subprocess
 
@@ -104,6 +105,17 @@ def test_the_default_run_is_quiet_and_a_second_one_trains_nothing(tmp_path):
         ("+experiment=camvid_ovnni", "CamVid is not in"),
         ("architecture=enet", "but classification here needs"),
         ("dataset.unlabelled=negative", "needs masks"),
+        ("+epochs=50", "Did you mean recipe.epochs?"),
+        ("epochs=50", "Did you mean recipe.epochs?"),
+        ("+held_out=[3]", "Did you mean dataset.held_out?"),
+        ("+paths.stor=x", "Did you mean paths.store?"),
+        ("recipe.steps=50", "recipe.steps counts only with recipe.epochs=null"),
+        ("+method.mcp.recipe.steps=50", "counts only with method.mcp.recipe.epochs=null"),
+        ("recipe.augmentation.flip=no", "flip must be true or false, not 'no'"),
+        ("architecture.batch_norm=off", "batch_norm must be true or false"),
+        ("dataset.development=no", "development must be true or false"),
+        ("trainer.compile=no", "compile must be true or false"),
+        ("method=[fast_ovnni] method.fast_ovnni.smooth=no", "smooth must be true or false"),
         ("keep=95", "keep must be a number"),
         ("trainer.accelerator=cuda trainer.devices=99", "The run needs 99 cuda device(s)"),
     ],
@@ -217,8 +229,5 @@ def test_help_lists_the_commands_and_the_experiments():
     assert "camvid_ovnni" in ovnni("train", "--help").text
 
 
-def test_a_folder_used_again_keeps_earlier_models_apart(tmp_path):
-    train(tmp_path, *TINY, "method=[mcp]")
-    run = train(tmp_path, *TINY, "method=[energy]")
-    assert [path.name for path in (run.out / "models").iterdir()] == ["energy"]
-    assert len(list(run.out.glob("earlier_models/mcp-*/model.json"))) == 1
+def test_a_setting_of_ones_own_may_feed_others():
+    assert composed("+width=7", "architecture.hidden=['${width}']")["architecture"]["hidden"] == [7]

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from ovnni.errors import OvnniError
 from ovnni.member import Architecture, Blueprint
 from ovnni.networks.enet import Up
-from ovnni.networks.factory import build
+from ovnni.networks.factory import build, pretrained_scale
 from ovnni.networks.network import Memo, Network, remembering, shared_networks
 
 
@@ -103,3 +103,12 @@ def test_the_last_layer_turns_features_into_logits(name, options):
     coarse = F.avg_pool2d(logits, 2) if name == "enet" else logits
     mapped = F.linear(features.movedim(1, -1), *network.last_layer()).movedim(-1, 1)
     torch.testing.assert_close(mapped, coarse, rtol=1e-4, atol=1e-4)
+
+
+def test_smps_own_encoders_get_their_own_statistics(tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text('{"mean": [0.1, 0.2, 0.3], "std": [0.4, 0.5, 0.6]}')
+    monkeypatch.setattr(
+        "segmentation_models_pytorch.encoders.hf_hub_download", lambda *_, **__: "config.json"
+    )
+    architecture = Architecture("smp", {"encoder": "resnet34", "pretrained": True})
+    assert pretrained_scale(architecture) == ((0.1, 0.2, 0.3), (0.4, 0.5, 0.6))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+import fake_data
 import ovnni
 from ovnni.report.page import find_runs, seed_groups
 from ovnni.store.housekeeping import list_store
@@ -74,6 +75,12 @@ def test_every_methods_members_are_reused(run, released, rerun):
     assert any(
         path.name.split(".")[0] + ".features" in shards for path in new.store.rglob("*.images")
     )
+
+
+def test_predict_says_where_an_old_model_now_reads_a_file_differently(released, tmp_path):
+    fake_data.save(np.zeros((4, 4, 4), "u1"), tmp_path / "clear.png")
+    outcome = command("predict", released / "runs/images/models/mcp", "clear.png", "--out", "out")
+    assert "clear.png is read on white" in outcome.text
 
 
 def test_an_unfinished_training_resumes(rerun):

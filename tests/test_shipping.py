@@ -103,10 +103,18 @@ def test_predict_keeps_going_past_bad_files_and_names_stay_text(model, tmp_path)
     assert (row["file"], row["label"]) == ("'=SUM(1) é.PNG", "'=1+1")
 
 
+def test_predict_reads_heic_and_fails_for_any_input_that_it_leaves_out(model, tmp_path):
+    fake_data.save(fake_data.scene("a", [0, 1])[0], tmp_path / "in/a.HEIC")
+    (tmp_path / "in/readme.txt").write_text("Not an input.")
+    assert command("predict", model, "in", "--out", "out").status == 0
+    (tmp_path / "in/b.cr2").write_bytes(b"raw")
+    outcome = command("predict", model, "in", "--out", "out")
+    assert (outcome.status, len(read_csv(tmp_path / "out/predictions.csv"))) == (1, 1)
+    assert "b.cr2" in outcome.text
+
+
 def test_predict_writes_maps_at_each_images_own_size(pixel_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "ovnni.inference.predict.HELD_PIXELS", 1200
-    )  # One, two or three classes at once.
+    monkeypatch.setattr("ovnni.predictors.predictor.BAND_VALUES", 1200)  # A few rows at once.
     sizes = {"a/x.png": (37, 51), "b/x.png": (20, 20), "b/x.bmp": (9, 64)}
     for name, size in sizes.items():
         fake_data.save(fake_data.scene(name, [0, 1, 2], size)[0], tmp_path / "in" / name)

@@ -10,7 +10,10 @@ dataset:
   _target_: ovnni.data.formats.mask_folder.load
   root: ???
   classes: null # A table's path, a list of names, or {name: value}. By default ROOT/classes.csv.
-  void: 255 # The mask values that mean unlabelled.
+  void: auto # The mask values that mean unlabelled. auto is 255, unless that is the second of two classes.
+  background: auto # For COCO and YOLO, whether pixels outside all objects are a `class` or `void`.
+  group: null # A regular expression. Images whose paths match it alike stay in one split.
+  near_copies: true # Near-copies, found from their content, stay in one split.
   outliers: null # Folders of images in which every pixel is an outlier.
   size: [252, 336]
 init:

@@ -14,7 +14,7 @@ from ovnni import experiment
 from ovnni.data.assembly import assemble
 from ovnni.data.benchmark import Corpus, DataSettings
 from ovnni.devices.hardware import Hardware
-from ovnni.errors import OvnniError, bullets, check_choice
+from ovnni.errors import OvnniError, check_choice
 from ovnni.inference.saving import load
 from ovnni.member import SINE_INIT, Architecture, Init, Recipe
 from ovnni.methods import METHODS, Method
@@ -81,6 +81,8 @@ def compare(
     architecture = _of_factory(network) if callable(network) else network
     trained_architecture = None if trained is None else _as_architecture(trained)
     recipe = recipe or Recipe()
+    if recipe.steps and recipe.epochs is not None:
+        raise OvnniError("A recipe's steps count only with epochs=None.")
     described = experiment.Experiment(
         benchmark=assemble(data, DataSettings(held_out, size=size, pixels=pixels)),
         methods=methods,
@@ -102,8 +104,8 @@ def compare(
         },
     )
     watcher = Console() if verbose else Watcher()
-    if notes := described.benchmark.notes:
-        watcher.note(f"Notes on the data:\n{bullets(notes, 10)}")
+    if isinstance(watcher, Console):
+        watcher.data_understood(described.benchmark)
     with quiet_lightning():
         record = experiment.run(
             described, Path(out), Store(Path(store)), hardware or Hardware(), watcher

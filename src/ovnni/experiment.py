@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from ovnni.errors import OvnniError, check_choice, check_number
 from ovnni.evaluation.costs import seconds_per_image
 from ovnni.evaluation.intervals import with_intervals
 from ovnni.evaluation.loop import Evaluation, evaluate
-from ovnni.files import atomic_write
+from ovnni.files import atomic_write, write_text
 from ovnni.fitting import SCALED, fit
 from ovnni.inference.saving import save
 from ovnni.member import Architecture, Init, Member, Recipe, with_ancestors
@@ -30,6 +30,7 @@ from ovnni.report.figures import draw_all
 from ovnni.report.page import write_report
 from ovnni.report.run_record import Cost, RunRecord
 from ovnni.report.style import Gallery
+from ovnni.run_folder import check_run_folder, whole_folder
 from ovnni.runner import Runner
 from ovnni.store.members import Store, read_info
 from ovnni.studies.study import Materials, Study
@@ -61,6 +62,7 @@ class Experiment:
     budget: str = "full"
     paper: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    config_text: str = ""
 
     def __post_init__(self) -> None:
         check_number("keep", self.keep, minimum=0.01, below=1)
@@ -94,6 +96,8 @@ def run(
     experiment: Experiment, out: Path, store: Store, hardware: Hardware, watcher: Watcher
 ) -> RunRecord | None:
     """Returns None on all of torchrun's ranks but the first."""
+    files = [each for each in experiment.benchmark.train.sources[:1] if isinstance(each, Path)]
+    check_run_folder(out, [store.root, *files])
     for name, method in experiment.methods.items():
         if experiment.benchmark.is_segmentation and not method.is_for_pixels:
             raise OvnniError(f"{name} is for whole images. Leave it out for masks.")
@@ -107,7 +111,6 @@ def run(
         lambda: make_plan((member for group in wanted for member in group), store)
     )
     watcher.planned(plan)
-    out.mkdir(parents=True, exist_ok=True)
     planned = _Run(experiment, setup, members, plan, store, hardware, out)
 
     if hardware.parallel == "slurm":
@@ -165,17 +168,20 @@ def _on_each_rank(planned: _Run, watcher: Watcher, world: World) -> RunRecord | 
         evaluations = evaluate(predictors, benchmark.scored, runner, world)
         if world.rank:
             return None
-        record = _record(planned, predictors, evaluations, runner)
-
-    out = planned.out
-    _set_aside_other_models(out, predictors, watcher)
-    for name, predictor in predictors.items():
-        save(predictor, out / "models" / name)
-        with atomic_write(out / "records" / f"{name}.npy") as file:
-            np.save(file, evaluations[name].records)
-    record.seconds = {"training": trained - started, "evaluation": time.monotonic() - trained}
-    record.save(out)
-    write_report({out: record}, out)
+        with whole_folder(planned.out, watcher) as folder:
+            record = _record(planned, predictors, evaluations, runner, folder)
+            record.seconds = {
+                "training": trained - started,
+                "evaluation": time.monotonic() - trained,
+            }
+            for name, predictor in predictors.items():
+                save(predictor, folder / "models" / name)
+                with atomic_write(folder / "records" / f"{name}.npy") as file:
+                    np.save(file, evaluations[name].records)
+            if experiment.config_text:
+                write_text(folder / "config.yaml", experiment.config_text)
+            record.save(folder)
+            write_report({folder: record}, folder)
     return record
 
 
@@ -184,6 +190,7 @@ def _record(
     predictors: Mapping[str, Predictor],
     evaluations: Mapping[str, Evaluation],
     runner: Runner,
+    folder: Path,
 ) -> RunRecord:
     """Also draws the figures and runs the studies."""
     experiment, benchmark = planned.experiment, planned.setup.benchmark
@@ -194,23 +201,12 @@ def _record(
     record.results, record.differences = with_intervals(
         evaluations, benchmark, experiment.bootstrap
     )
-    gallery = Gallery(planned.out / "figures", record.figures)
+    gallery = Gallery(folder / "figures", record.figures)
     draw_all(gallery, evaluations, predictors, benchmark, runner.device)
     materials = Materials(planned.setup, experiment.methods, predictors, runner, gallery)
     for study in experiment.studies:
         record.results += study.run(materials)
     return record
-
-
-def _set_aside_other_models(out: Path, methods: Collection[str], watcher: Watcher) -> None:
-    """In a folder that is used again, models/ must hold only what the report describes."""
-    for path in sorted(out.glob("models/*/model.json")):
-        if (name := path.parent.name) not in methods:
-            aside = out / "earlier_models" / f"{name}-{path.stat().st_mtime_ns}"
-            aside.parent.mkdir(exist_ok=True)
-            path.parent.rename(aside)
-            (out / "records" / f"{name}.npy").unlink(missing_ok=True)
-            watcher.note(f"An earlier run's model {name} is now in {aside}.")
 
 
 def _costs(

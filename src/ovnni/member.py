@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from torch import nn
 
-from ovnni.errors import OvnniError, check_choice, check_number
+from ovnni.errors import OvnniError, check_choice, check_like_defaults, check_number
 from ovnni.files import digest
 
 STORE_FORMAT = 1
@@ -83,6 +83,14 @@ class Augmentation:
     jitter: float = 0
     """Brightness, contrast and saturation change by up to this share."""
 
+    def __post_init__(self) -> None:
+        check_like_defaults("recipe.augmentation", vars(self), {"flip": False})
+        check_number("recipe.augmentation.shift", self.shift, whole=True)
+        check_number("recipe.augmentation.jitter", self.jitter)
+        for name, pair in {"scale": self.scale, "crop": self.crop}.items():
+            if pair is not None and not (isinstance(pair, list | tuple) and len(pair) == 2):
+                raise OvnniError(f"recipe.augmentation.{name} must be two numbers, not {pair!r}.")
+
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
@@ -116,6 +124,8 @@ class Recipe:
         check_number("recipe.batch_size", self.batch_size, minimum=1, whole=True)
         for name in ("learning_rate", "weight_decay", "decay_to_init", "adversarial"):
             check_number(f"recipe.{name}", getattr(self, name))
+        flags = dict.fromkeys(["class_weights", "track_weights", "tf32"], False)
+        check_like_defaults("recipe", vars(self), flags)
         check_choice("optimizer", self.optimizer, ["adam", "adamw", "sgd"])
         check_choice("schedule", self.schedule, ["constant", "cosine", "one_cycle", "polynomial"])
         check_choice("precision", self.precision, ["auto", "float32", "bf16", "float64"])

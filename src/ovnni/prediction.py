@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -37,3 +38,14 @@ def resize_maps(maps: Tensor, size: Sequence[int]) -> Tensor:
     if all(isinstance(side, int) for side in size) and tuple(maps.shape[2:]) == tuple(size):
         return maps  # During export, a side is a symbol and the resize has to stay in the graph.
     return F.interpolate(maps, tuple(size), mode="bilinear")
+
+
+def resize_band(maps: Tensor, size: Sequence[int], rows: slice) -> Tensor:
+    """Those rows of `resize_maps(maps, size)`, without computing the others."""
+    height = maps.shape[2]
+    centres = torch.arange(size[0], device=maps.device)[rows] + 0.5
+    sources = (centres * (height / size[0]) - 0.5).clamp(min=0)
+    above = sources.long()
+    below = (above + 1).clamp(max=height - 1)
+    band = torch.lerp(maps[:, :, above], maps[:, :, below], (sources - above)[:, None])
+    return resize_maps(band, (len(above), size[1]))

@@ -34,6 +34,8 @@ class Preprocessing:
     size: tuple[int, int]
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+    levels: tuple[int, int] | None = None
+    """Black and white, in images of more than 8 bits. By default, 0 and 65535."""
 
     @property
     def description(self) -> dict[str, Any]:
@@ -52,7 +54,14 @@ class Preprocessing:
         return max(1, BATCH_PIXELS // max(512, prod(self.size)))
 
     def resize(self, images: Tensor) -> Tensor:
-        return resize_images(images, self.size)
+        return resize_images(self.in_8_bits(images), self.size)
+
+    def in_8_bits(self, images: Tensor) -> Tensor:
+        """Wider integers become uint8, and other images pass unchanged."""
+        if images.dtype == torch.uint8 or images.is_floating_point():
+            return images
+        black, white = self.levels or (0, 65535)
+        return ((images.long() - black) * 256 // (white - black + 1)).clamp_(0, 255).byte()
 
     def normalise(self, images: Tensor) -> Tensor:
         """(B, C, H, W) uint8 or float -> float32."""

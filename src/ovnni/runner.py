@@ -26,6 +26,8 @@ Name = TypeVar("Name")
 Maps = tuple[Tensor, ...]
 """Tensors (B, ...) or (B, D, ...) on one grid."""
 MIN_SAMPLES_PER_MASK = 50
+MAX_MASKS = 8
+"""In a batch, since they are held at their own size."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Runner:
         """In order and normalised. `users` are the modules that will run on them, whose passes are
         shared and whose encoders' features come from the store."""
         if chunks is None:
-            chunks = in_chunks(torch.arange(len(split)), preprocessing)
+            chunks = in_chunks(split, preprocessing)
         if not chunks:
             return
         uses = network_uses(users)
@@ -126,7 +128,9 @@ class Runner:
         pass over the split."""
         chosen, state = _chosen_images(split, most)
         samplers = {name: _Sampler(state, most / len(chosen)) for name in computations}
-        for batch in self.batches(split, preprocessing, users, in_chunks(chosen, preprocessing)):
+        for batch in self.batches(
+            split, preprocessing, users, in_chunks(split, preprocessing, chosen)
+        ):
             with batch.sharing():
                 for name, compute in computations.items():
                     samplers[name].add(compute(batch.inputs), batch.truth)
@@ -149,7 +153,7 @@ class Runner:
         chosen, state = _chosen_images(split, most)
         sampler = _Sampler(state, most / len(chosen))
         with torch.no_grad():
-            for chunk in in_chunks(chosen, preprocessing):
+            for chunk in in_chunks(split, preprocessing, chosen):
                 outputs = network.body_outputs(features.of_images(chunk).to(self.device))
                 sampler.add(compute(outputs), split.read_truth(chunk))
         return sampler.joined()
@@ -162,7 +166,7 @@ class Runner:
         self, trunk: Member, preprocessing: Preprocessing, split: Split
     ) -> Iterator[Tensor]:
         network = self.network(trunk)
-        steps = len(in_chunks(torch.arange(len(split)), preprocessing))
+        steps = len(in_chunks(split, preprocessing))
         batches = self.batches(split, preprocessing, [network.trunk] if network.trunk else [])
         for batch in self.progress.track(batches, f"Features of {len(split):,} images", steps):
             with torch.no_grad(), batch.sharing():
@@ -170,8 +174,13 @@ class Runner:
             yield features
 
 
-def in_chunks(indices: Tensor, preprocessing: Preprocessing) -> Sequence[Tensor]:
-    return indices.split(preprocessing.batch_size) if len(indices) else []
+def in_chunks(
+    split: Split, preprocessing: Preprocessing, indices: Tensor | None = None
+) -> Sequence[Tensor]:
+    """The indices of each batch."""
+    indices = torch.arange(len(split)) if indices is None else indices
+    size = min(preprocessing.batch_size, MAX_MASKS) if split.has_masks else preprocessing.batch_size
+    return indices.split(size) if len(indices) else []
 
 
 def _read(

@@ -23,13 +23,17 @@ def predict(arguments: Namespace) -> None:
         raise OvnniError(f"The device '{arguments.device}' is not available here.") from error
     torch.backends.cudnn.allow_tf32 = False  # As in evaluation.
     notes: list[str] = []
-    images = find_inputs(arguments.inputs, arguments.out, notes)
-    refused = predict_files(predictor, images, arguments.out, arguments.batch_size, device)
+    left_out: list[str] = []
+    images = find_inputs(arguments.inputs, arguments.out, left_out)
+    refused = predict_files(predictor, images, arguments.out, arguments.batch_size, device, notes)
+    left_out += refused
     if notes:
         print(printable(bullets(notes, 10)))
     print(f"Predictions for {len(images) - len(refused):,} images are in {arguments.out}")
-    if refused:
-        raise OvnniError(f"{len(refused):,} files were left out:\n{bullets(refused, len(refused))}")
+    if left_out:
+        raise OvnniError(
+            f"{len(left_out):,} files were left out:\n{bullets(left_out, len(left_out))}"
+        )
 
 
 def export(arguments: Namespace) -> None:

@@ -15,6 +15,7 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=version("ovnni"))
     commands = top.add_subparsers(dest="command", required=True)
     commands.add_parser("train", help="train and compare methods; `ovnni train --help` has more")
+    commands.add_parser("check", help="show how `train` with the same arguments reads the data")
 
     predict = commands.add_parser("predict", help="label image files with a saved model")
     export = commands.add_parser("export", help="write a saved model as ONNX")
@@ -56,10 +57,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             errors="backslashreplace"
         )  # A name must not end a run in any locale.
     with short_messages():
-        if argv and argv[0] == "train":
+        if argv and argv[0] in ("train", "check"):
             from ovnni.cli.train import train
 
-            train(list(argv[1:]))
+            train(list(argv[1:]), only_check=argv[0] == "check")
         else:
             arguments = parser().parse_args(argv)
             from ovnni.cli import commands

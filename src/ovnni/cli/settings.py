@@ -1,16 +1,17 @@
 """From a resolved config to the objects that a run takes."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
 from hydra.utils import get_object
 
+from ovnni.cli.known_settings import flattened
 from ovnni.data.assembly import assemble
 from ovnni.data.benchmark import Benchmark, DataSettings
 from ovnni.devices.hardware import Hardware
-from ovnni.errors import OvnniError, check_choice
+from ovnni.errors import OvnniError, check_choice, check_like_defaults
 from ovnni.experiment import Experiment
 from ovnni.member import Architecture, Init, Recipe
 from ovnni.methods import METHODS
@@ -42,7 +43,7 @@ def read_experiment(settings: Mapping[str, Any]) -> Experiment:
         ),
         init=_called(Init, settings["init"], "init"),
         temperature_scaling=[scaled] if isinstance(scaled, str) else scaled,
-        settings={k: v for k, v in _flat(settings) if not k.startswith(NO_EFFECT_ON_RESULTS)},
+        settings={k: v for k, v in flattened(settings) if not k.startswith(NO_EFFECT_ON_RESULTS)},
         budget=settings.get("budget", "full"),
         **{name: settings[name] for name in ("name", "seed", "keep", "bootstrap", "paper")},
         benchmark=read_benchmark(settings["dataset"]),
@@ -83,6 +84,7 @@ def _named(
         check_choice(what, name, built_in)
         for option in options:
             check_choice(f"setting of {what}.{name}", option, vars(built_in[name]))
+        check_like_defaults(f"{what}.{name}", options, vars(built_in[name]))
         made[name] = replace(built_in[name], **options)
     return made
 
@@ -95,16 +97,10 @@ def _imported(path: str) -> Any:
 
 
 def _called(target: Callable[..., Any], options: Mapping[str, Any], where: str) -> Any:
+    signature = inspect.signature(target)
+    check_like_defaults(where, options, {k: v.default for k, v in signature.parameters.items()})
     try:
-        inspect.signature(target).bind(**options)
+        signature.bind(**options)
     except TypeError as error:
         raise OvnniError(f"In the settings of {where}: {error}.") from error
     return target(**options)
-
-
-def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping) and value:
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

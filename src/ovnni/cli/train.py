@@ -1,12 +1,14 @@
 """`ovnni train`: Hydra composes the config, and each job runs one experiment."""
 
+import argparse
 import os
 import re
 import secrets
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,20 +20,20 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from ovnni.cli.failures import short_messages
+from ovnni.cli.known_settings import CONF, check_settings_are_used, nearest_setting
 from ovnni.errors import OvnniError, bullets, check_choice
-from ovnni.files import write_text
 from ovnni.process import prepare_process
+from ovnni.run_folder import check_run_folder
 
-PACKAGE = Path(__file__).parents[1]
-CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1] / "conf"
-"""Inside the package in a wheel, and at the top of a checkout."""
 MULTIRUN = ("-m", "--multirun")
-TEXT_SETTINGS = r"paths\.\w+|hydra\.(run|sweep)\.dir|dataset\.(root|outliers|classes|held_out)"
+TEXT_SETTINGS = (
+    r"paths\.\w+|hydra\.(run|sweep)\.dir|dataset\.(root|outliers|classes|labels|held_out)"
+)
 SUBMITIT_TIME = "hydra.launcher.timeout_min=${slurm.time}"
 """The launcher would end a job after an hour. What the user types comes later, and so wins."""
 
 
-def train(arguments: list[str]) -> None:
+def train(arguments: list[str], *, only_check: bool = False) -> None:
     prepare_process()
     _refuse_shadowed_configs(arguments)
     # The default output folder is named here, once, so that all of torchrun's ranks agree on it.
@@ -43,11 +45,43 @@ def train(arguments: list[str]) -> None:
         world = torchrun_world()
     stamp = world.from_first(lambda: stamp) if world else stamp
     os.environ |= {"OVNNI_STAMP": stamp, "HYDRA_FULL_ERROR": "1"}
-    sys.argv = ["ovnni train", *_for_hydra(arguments)]
+    arguments = _with_out_folder(arguments, only_check)
+    sys.argv = ["ovnni check" if only_check else "ovnni train", *_for_hydra(arguments)]
     with _config_messages():
-        hydra.main(str(CONF), "config", version_base="1.3")(job)()
+        hydra.main(str(CONF), "config", version_base="1.3")(check_job if only_check else job)()
     if world:
         world.gather(None)  # No rank leaves while the first is still writing the results.
+
+
+def _with_out_folder(arguments: list[str], only_check: bool) -> list[str]:
+    """`--out DIR` as the override that it stands for. A check writes nothing, and sweeps
+    nothing."""
+    parser = argparse.ArgumentParser("ovnni train", add_help=False, allow_abbrev=False)
+    parser.add_argument("--out")
+    options, others = parser.parse_known_args(arguments)
+    is_sweep = any(flag in others for flag in MULTIRUN)
+    if only_check and is_sweep:
+        raise OvnniError("ovnni check takes one value for each setting. Leave -m out.")
+    if options.out is None and not only_check:
+        return others
+    key = "hydra.sweep.dir" if is_sweep else "hydra.run.dir"
+    kept = [each for each in others if not each.startswith(f"{key}=")]
+    if len(kept) < len(others) and not only_check:
+        raise OvnniError(f"Give either --out or {key}.")
+    folder = "." if only_check else str(Path(options.out).expanduser())
+    kept.insert(_first_override(kept), f"{key}={_quoted(folder)}")
+    return kept
+
+
+def _first_override(arguments: Sequence[str]) -> int:
+    """Hydra wants all overrides in a row."""
+    overrides = (index for index, each in enumerate(arguments) if "=" in each and each[0] != "-")
+    return next(overrides, len(arguments))
+
+
+def _quoted(text: str) -> str:
+    escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + ("\\'" if m[2] else ""), text)
+    return f"'{escaped}'"
 
 
 def _for_hydra(arguments: list[str]) -> list[str]:
@@ -55,21 +89,22 @@ def _for_hydra(arguments: list[str]) -> list[str]:
     is_sweep = any(flag in arguments for flag in MULTIRUN)
     quoted = [_with_quotes(argument, is_sweep) for argument in arguments]
     if any(argument.startswith("hydra/launcher=submitit") for argument in arguments):
-        first = next(index for index, each in enumerate(quoted) if "=" in each and each[0] != "-")
-        quoted.insert(first, SUBMITIT_TIME)
+        quoted.insert(_first_override(quoted), SUBMITIT_TIME)
     return sorted(quoted, key=lambda argument: argument not in MULTIRUN)
 
 
 def _with_quotes(argument: str, is_sweep: bool) -> str:
     """Paths and names stay text, whether they hold an accent, a bracket or only digits."""
     key, _, value = argument.partition("=")
+    if key == "dataset.group" and value not in ("", "null") and value[0] not in "'\"":
+        return f"{key}={_quoted(value)}"
     is_text = re.fullmatch(TEXT_SETTINGS, key) and value not in ("", "null", "[]")
     if not is_text or value[0] in "{'\"" or (is_sweep and "," in value):
         return argument
     if value[0] == "[" and set(value) & set("'\""):
         return argument
     parts = [part.strip() for part in value[1:-1].split(",")] if value[0] == "[" else [value]
-    text = ",".join("'" + part.replace("'", r"\'") + "'" for part in parts)
+    text = ",".join(map(_quoted, parts))
     return f"{key}=[{text}]" if value[0] == "[" else f"{key}={text}"
 
 
@@ -105,7 +140,7 @@ def _config_message(error: Exception) -> str:
         name = unknown[1]
         if name in ("experiment", "budget"):
             return f"Write +{name}=..., with the plus."
-        return f"There is no setting '{name}'. `--cfg job` lists them, and +{name}=... adds one."
+        return f"There is no setting '{name}'. {nearest_setting(name)}"
     return re.split(r"\n\s*(?:Config search path|See https|full_key)", str(error))[0].strip()
 
 
@@ -115,6 +150,9 @@ def resolve(config: DictConfig, recipe: str, overrides: Sequence[str]) -> dict[s
     with open_dict(config):
         changes = config.pop("scale_down", {})
     typed = {override.partition("=")[0].lstrip("+~") for override in overrides}
+    check_settings_are_used(cast(dict[str, Any], OmegaConf.to_container(config)), typed)
+    if "recipe.steps" in typed:
+        typed.add("recipe.epochs")
     for key, value in {**changes.get("all", {}), **changes.get(recipe, {})}.items():
         parent, _, name = key.rpartition(".")
         node = OmegaConf.select(config, parent)
@@ -128,10 +166,24 @@ def job(config: DictConfig) -> None:
     prepare_process()
     state = HydraConfig.get()
     sweep = Path(state.sweep.dir).name if state.mode == RunMode.MULTIRUN else None
+    out = Path(state.runtime.output_dir)
+    if not sweep and out != Path.cwd():
+        with suppress(OSError):
+            out.rmdir()  # Hydra has just made it, but it is to appear only once the run is whole.
     # A sweep's other jobs go on after an error, and Hydra says which one failed.
     with nullcontext() if sweep else short_messages(), _config_messages():
+        _run(resolve(config, state.runtime.choices["recipe"], state.overrides.task), out, sweep)
+
+
+def check_job(config: DictConfig) -> None:
+    from ovnni.cli.settings import read_experiment
+    from ovnni.report.console import Console
+
+    state = HydraConfig.get()
+    with short_messages(), _config_messages():
         settings = resolve(config, state.runtime.choices["recipe"], state.overrides.task)
-        _run(settings, Path(state.runtime.output_dir), sweep)
+        Console().data_understood(read_experiment(settings).benchmark, in_full=True)
+        print("\nThe data can be used.")
 
 
 def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
@@ -147,7 +199,8 @@ def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
         read_hardware(settings),
         Store(Path(settings["paths"]["store"]).expanduser().resolve()),
     )
-    described = read_experiment(settings)
+    check_run_folder(out, [store.root])  # Before the data, which may take long to read.
+    described = replace(read_experiment(settings), config_text=OmegaConf.to_yaml(settings))
     if (world := torchrun_world()) and world.rank:
         experiment.run(described, out, store, hardware, Watcher())
         return
@@ -158,13 +211,10 @@ def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
         TrackedConsole(advice, settings, out, sweep) if settings["logger"] else Console(advice)
     )
     with console:
-        notes = described.benchmark.notes
         conditions = f"{described.budget} budget, seed {described.seed}, {hardware.kind}"
         console.note(f"{described.name} on {described.benchmark.name}: {conditions}")
-        if notes:
-            console.note(f"Notes on the data:\n{bullets(notes, 10)}")
+        console.data_understood(described.benchmark)
         record = experiment.run(described, out, store, hardware, console)
         assert record
-        write_text(out / "config.yaml", OmegaConf.to_yaml(settings))
         console.finished(record)
         console.note(f"\nOutputs are in {out}: results.csv, report.html, figures/ and models/")

@@ -1,30 +1,29 @@
-"""From a corpus to a benchmark: check, split, and hold classes out."""
+"""From a corpus to a benchmark: check, group, split, and hold classes out."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from math import ceil
 
 import torch
-from torch import Tensor
 
-from ovnni.data.benchmark import HELD_OUT, Benchmark, Corpus, DataSettings
-from ovnni.data.checks import checked, remember_images, without_copies
-from ovnni.data.images import normalised_name
+from ovnni.data.benchmark import HELD_OUT, Benchmark, Census, Corpus, DataSettings
+from ovnni.data.checks import Findings, checked, some_of
+from ovnni.data.groups import sources_by_identity, with_groups, without_copies
+from ovnni.data.listing import normalised_name
+from ovnni.data.near_copies import Thumbnails
 from ovnni.data.split import Split
+from ovnni.data.splitting import Splits, four_splits, indices_by_class
 from ovnni.errors import OvnniError, check_choice
 from ovnni.labels import OUTLIER, is_known
 from ovnni.preprocessing import PIXEL_SCALES, Preprocessing
-from ovnni.seeds import generator
-
-TEST_SHARE = 0.2
-VALIDATION_SHARE = 0.2
-"""Of the training images, half of it for calibration, and at most MAX_VALIDATION images."""
-MAX_VALIDATION = 5000
 
 
 def held_out_indices(classes: Sequence[str], held_out: Sequence[str] | str | None) -> list[int]:
     """Accepts one name as well as a list, and the numbers that a config makes of names like 7."""
-    names = held_out if isinstance(held_out, list | tuple) else [held_out] * (held_out is not None)
+    if held_out is None:
+        return []
+    names = held_out if isinstance(held_out, list | tuple) else [held_out]
     texts = [normalised_name(str(name)) for name in names]
     for text in texts:
         check_choice("class in dataset.held_out", text, classes)
@@ -35,156 +34,210 @@ def assemble(corpus: Corpus, settings: DataSettings) -> Benchmark:
     held_out = held_out_indices(corpus.classes, settings.held_out)
     known = [index for index in range(len(corpus.classes)) if index not in held_out]
     if len(known) < 2:
+        corpus.findings.raise_problems()
         raise OvnniError(f"At least two known classes are needed; {corpus.name} has {len(known)}.")
     if settings.unlabelled == "negative" and not corpus.train.has_masks:
         raise OvnniError("dataset.unlabelled=negative is about pixels, so it needs masks.")
     if HELD_OUT in corpus.outliers:
         raise OvnniError(f"The name '{HELD_OUT}' is reserved. Give that outlier set another.")
 
+    has_test = corpus.test is not None
     corpus = _usable_part(corpus, settings)
-    _check_sizes(corpus, known)
+    if not corpus.findings.faults:  # Or it would only count the files that were just refused.
+        _check_sizes(corpus, known, has_test)
+        _check_doubtful_classes(corpus)
     _check_outliers(corpus, known)
+    _note_turned_images(corpus)
     corpus.findings.raise_problems()
 
-    first = corpus.train.read_images(torch.tensor([0]))
-    test_side = [] if settings.development else [corpus.test]
-    for other in filter(None, [corpus.validation, *test_side, *corpus.outliers.values()]):
-        if (channels := other.read_images(torch.tensor([0])).shape[1]) != first.shape[1]:
-            raise OvnniError(
-                f"Training images have {first.shape[1]} channel(s), and others {channels}."
-            )
-    height, width = settings.size or first.shape[2:]
-    preprocessing = Preprocessing(first.shape[1], (height, width), *PIXEL_SCALES[settings.pixels])
-    if len(preprocessing.mean) not in (1, preprocessing.channels):
-        raise OvnniError(f"dataset.pixels={settings.pixels} needs colour images.")
-
+    if has_test and settings.development:
+        corpus = replace(corpus, test=corpus.train[torch.arange(0)])
+    splits = four_splits(corpus, settings.split_seed)
     new_labels = [known.index(j) if j in known else OUTLIER for j in range(len(corpus.classes))]
-    train, validation, calibration, test = (
-        split.relabelled(new_labels) for split in _four_splits(corpus, settings)
-    )
+    train, validation, calibration, test = (split.relabelled(new_labels) for split in splits)
+    if settings.development:
+        test = Split.joined([validation, calibration])
+    train = _known_images(train)
     benchmark = Benchmark(
         corpus.name,
         tuple(corpus.classes[index] for index in known),
-        _known_images(train),
+        train,
         _known_images(validation),
         _known_images(calibration),
         test,
         corpus.outliers,
-        preprocessing,
+        _preprocessing(corpus, train, settings),
         replace(settings, held_out=[corpus.classes[index] for index in held_out]),
         has_held_out=bool(held_out) or corpus.has_outlier_labels,
+        census=_census(corpus, splits),
     )
     benchmark.notes.extend([*corpus.findings.notes, *_absent_classes(benchmark)])
     return benchmark
 
 
 def _usable_part(corpus: Corpus, settings: DataSettings) -> Corpus:
-    """Less unreadable files, and less the training side's copies of any other image."""
-    findings, limit = corpus.findings, settings.limit
-    test = corpus.test and (
-        corpus.test if settings.development else checked(_thinned(corpus.test, limit), findings)
-    )
-    outliers = {
-        name: checked(_thinned(split, limit), findings) for name, split in corpus.outliers.items()
-    }
-    seen: dict[str, object] = {}
-    for split in [test] * (not settings.development) + list(outliers.values()):
-        if split:
-            remember_images(split, seen)
-    validation = corpus.validation and (
-        without_copies(checked(_thinned(corpus.validation, limit), findings), seen, findings)
-    )
-    train = without_copies(checked(_thinned(corpus.train, limit), findings), seen, findings)
-    return replace(corpus, train=train, validation=validation, test=test, outliers=outliers)
+    """Less unreadable files and copies, and with the groups of related images."""
+    findings = corpus.findings.copy()
+    with closing(Thumbnails()) as thumbnails:
+        compared = thumbnails if corpus.is_users and corpus.finds_near_copies else None
 
+        def usable(split: Split | None, thumbnails: Thumbnails | None = compared) -> Split | None:
+            if split is None:
+                return None
+            return checked(_thinned(split, settings.limit), findings, thumbnails)
 
-def _strata(split: Split) -> list[Tensor]:
-    """The indices of each class. Masks form one stratum."""
-    if split.has_masks:
-        return [torch.arange(len(split))]
-    labels = torch.as_tensor(split.labels)
-    return list(labels.argsort(stable=True).split(labels.unique(return_counts=True)[1].tolist()))
+        corpus = replace(
+            corpus,
+            test=None if settings.development else usable(corpus.test),
+            outliers={name: usable(split, None) for name, split in corpus.outliers.items()},  # type: ignore[misc]
+            validation=usable(corpus.validation),
+            train=usable(corpus.train),  # type: ignore[arg-type]
+            findings=findings,
+        )
+        corpus = without_copies(corpus)
+        return with_groups(corpus, compared) if corpus.is_users else corpus
 
 
 def _thinned(split: Split, limit: int | None) -> Split:
     if limit is None or len(split) <= limit:
         return split
-    strata = _strata(split)
+    strata = indices_by_class(split)
     each = max(4, ceil(limit / len(strata)))
     kept = [s[torch.linspace(0, len(s) - 1, min(each, len(s))).long()] for s in strata]
     return split[torch.cat(kept).sort().values]
 
 
-def _check_sizes(corpus: Corpus, known: list[int]) -> None:
-    findings = corpus.findings
-    needed = 1 + (corpus.test is None) + 2 * (corpus.validation is None)
-    if corpus.train.has_masks:
-        counts = {"The data set": len(corpus.train)}
-    else:
-        per_class = torch.as_tensor(corpus.train.labels).bincount(minlength=len(corpus.classes))
-        counts = {f"The class '{corpus.classes[j]}'": int(per_class[j]) for j in known}
-    findings.problems += [
-        f"{what} has {count} usable training images; splitting it needs at least {needed}."
-        + " If it is meant as outliers, name it in dataset.held_out." * (not corpus.train.has_masks)
-        for what, count in counts.items()
-        if count < needed
-    ]
+def _check_sizes(corpus: Corpus, known: list[int], has_test: bool) -> None:
+    needed = 1  # To train on.
+    if not has_test:
+        needed += 1
+    if corpus.validation is None:
+        needed += 2
+    train, problems = corpus.train, corpus.findings.problems
+    names = {0: "The data set"}
+    if not train.has_masks:
+        names = {j: f"The class '{corpus.classes[j]}'" for j in known}
+    for stratum, name in names.items():
+        groups = train.group_numbers[train.strata == stratum]
+        if len(groups) < needed:
+            problem = (
+                f"{name} has {len(groups)} usable training images; splitting it needs {needed}."
+            )
+            if not train.has_masks:
+                problem += " If it is meant as outliers, name it in dataset.held_out."
+            problems.append(problem)
+        elif (count := len(groups.unique())) < needed:
+            problems.append(
+                f"{name} has {len(groups)} training images, but in only {count} groups of related "
+                f"images; splitting it needs {needed}. Add images of other objects."
+            )
+
     others = {"validation split": corpus.validation, "test split": corpus.test}
     others |= {f"outlier set '{name}'": split for name, split in corpus.outliers.items()}
     for name, split in others.items():
         least = 2 if split is corpus.validation else 1
         if split is not None and len(split) < least:
-            findings.problems.append(
-                f"The {name} has {len(split)} usable images; it needs {least}."
-            )
+            problems.append(f"The {name} has {len(split)} usable images; it needs {least}.")
+
+
+def _check_doubtful_classes(corpus: Corpus) -> None:
+    if corpus.doubts:
+        counts = sum(_label_counts(split, corpus) for split in corpus.splits.values())
+        for label, problem in corpus.doubts.items():
+            if not counts[label - OUTLIER]:  # type: ignore[index]
+                corpus.findings.problems.append(problem)
 
 
 def _check_outliers(corpus: Corpus, known: list[int]) -> None:
-    seen: dict[str, object] = {}
-    if corpus.test:
-        is_known_class = torch.ones(len(corpus.test), dtype=torch.bool)
-        if not corpus.test.has_masks:
-            is_known_class = torch.isin(torch.as_tensor(corpus.test.labels), torch.tensor(known))
-        remember_images(corpus.test[is_known_class.nonzero()[:, 0]], seen)
+    if not corpus.test:
+        return
+    is_known_class = torch.isin(corpus.test.strata, torch.tensor(known)) | corpus.test.has_masks
+    known_sources = sources_by_identity(corpus.test[is_known_class.nonzero()[:, 0]])
     for split in corpus.outliers.values():
-        theirs: dict[str, object] = {}
-        remember_images(split, theirs)
         corpus.findings.problems += [
-            f"The outlier {theirs[content]} is the same image as the known {seen[content]}."
-            for content in theirs
-            if content in seen
+            f"The outlier {source} is the same image as the known {known_sources[identity]}."
+            for identity, source in sources_by_identity(split).items()
+            if identity in known_sources
         ]
 
 
-def _four_splits(corpus: Corpus, settings: DataSettings) -> tuple[Split, Split, Split, Split]:
-    train, validation, test = corpus.train, corpus.validation, corpus.test
-    if test is None:
-        test, train = _divided(train, TEST_SHARE, 1, settings.split_seed)
-    if validation is None:
-        share = min(VALIDATION_SHARE, MAX_VALIDATION / len(train))
-        validation, train = _divided(train, share, 2, settings.split_seed)
-    alternating = torch.cat(_shuffled(validation, settings.split_seed))
-    halves = [validation[alternating[start::2].sort().values] for start in (0, 1)]
-    return train, halves[0], halves[1], validation if settings.development else test
+def _note_turned_images(corpus: Corpus) -> None:
+    inspections = corpus.findings.inspections
+    turned = [
+        source for source, each in inspections.items() if each.was_turned and each.mask_digest
+    ]
+    if turned:
+        corpus.findings.notes.append(
+            "These images were turned upright as their EXIF tags say, so their masks must have "
+            f"been drawn that way up: {some_of(turned, 20)}."
+        )
 
 
-def _shuffled(split: Split, seed: int) -> list[Tensor]:
-    order = generator("split", seed)
-    return [each[torch.randperm(len(each), generator=order)] for each in _strata(split)]
+def _preprocessing(corpus: Corpus, train: Split, settings: DataSettings) -> Preprocessing:
+    first = torch.tensor([0])
+    channels, *size = corpus.train.read_images(first).shape[1:]
+    for other in filter(None, [corpus.validation, corpus.test, *corpus.outliers.values()]):
+        if (others := other.read_images(first).shape[1]) != channels:
+            raise OvnniError(f"Training images have {channels} channel(s), and others {others}.")
+    mean, deviation = PIXEL_SCALES[settings.pixels]
+    if len(mean) not in (1, channels):
+        raise OvnniError(f"dataset.pixels={settings.pixels} needs colour images.")
+    height, width = settings.size or size
+    return Preprocessing(
+        channels, (height, width), mean, deviation, _levels(train, corpus.findings)
+    )
 
 
-def _divided(split: Split, share: float, at_least: int, seed: int) -> tuple[Split, Split]:
-    """A seeded `share` of each class, and the rest."""
-    taken = torch.zeros(len(split), dtype=torch.bool)
-    for stratum in _shuffled(split, seed):
-        taken[stratum[: max(at_least, round(share * len(stratum)))]] = True
-    return split[taken.nonzero()[:, 0]], split[(~taken).nonzero()[:, 0]]
+def _levels(train: Split, findings: Findings) -> tuple[int, int] | None:
+    """One range for all images of more than 8 bits, since how bright an image is can be signal: all
+    levels of their bit depth if they use a fair part of it, and else only those that they use."""
+    inspections = filter(None, map(findings.inspections.get, train.sources))
+    ranges = [each.levels for each in inspections if each.levels]
+    if not ranges:
+        if deep := [source for source, each in findings.inspections.items() if each.levels]:
+            raise OvnniError(
+                "No training image has more than 8 bits, so there is no range for those that do: "
+                f"{some_of(deep)}."
+            )
+        return None
+    black, white = min(low for low, _ in ranges), max(high for _, high in ranges)
+    full = 2 ** max(8, white.bit_length()) - 1
+    if black >= 0 and (full == 255 or white - black >= full / 4):
+        black, white = 0, full
+    findings.notes.append(
+        f"Images of more than 8 bits are read with {black} as black and {white} as white."
+    )
+    return black, white
 
 
 def _known_images(split: Split) -> Split:
     """Held-out images leave altogether: even with no loss they would move BatchNorm."""
-    return (
-        split if split.has_masks else split[is_known(torch.as_tensor(split.labels)).nonzero()[:, 0]]
+    return split[is_known(split.strata).nonzero()[:, 0]]
+
+
+def _label_counts(split: Split, corpus: Corpus) -> torch.Tensor:
+    """Images or pixels: of outliers, of void, and then of each class."""
+    width = len(corpus.classes) - OUTLIER
+    if isinstance(split.labels, torch.Tensor):
+        return (split.labels.flatten().long() - OUTLIER).bincount(minlength=width)
+    totals = torch.zeros(width, dtype=torch.int64)
+    for source in split.sources:
+        counts = corpus.findings.inspections[source].pixel_counts
+        totals[: len(counts)] += torch.tensor(counts)
+    return totals
+
+
+def _census(corpus: Corpus, splits: Splits) -> Census:
+    sizes = torch.cat([split.group_numbers.unique(return_counts=True)[1] for split in splits])
+    counts = {
+        role: _label_counts(split, corpus).tolist() for role, split in splits._asdict().items()
+    }
+    return Census(
+        corpus.classes,
+        corpus.stored_as,
+        counts,
+        group_sizes=sizes[sizes > 1].sort(descending=True).values.tolist(),
+        is_users=corpus.is_users,
     )
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ovnni.data.checks import Findings
 from ovnni.data.split import Split
-from ovnni.errors import OvnniError, check_choice, check_number
+from ovnni.errors import OvnniError, check_choice, check_like_defaults, check_number
 from ovnni.files import digest
 from ovnni.labels import is_known
 from ovnni.preprocessing import PIXEL_SCALES, Preprocessing
@@ -30,6 +31,33 @@ class Corpus:
     has_outlier_labels: bool = False
     """The test split marks outliers by itself, as StreetHazards' does."""
     findings: Findings = field(default_factory=Findings)
+    is_users: bool = False
+    """It may change between runs and hold related images, unlike a public data set."""
+    finds_near_copies: bool = True
+    group_names: list[Mapping[Any, str]] = field(default_factory=list)
+    """Each gives some images, by their source, the name of a group."""
+    stored_as: Mapping[int, str] = field(default_factory=dict)
+    """How masks hold each label."""
+    doubts: Mapping[int, str] = field(default_factory=dict)
+    """By label, a problem to raise if no mask has that class."""
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        named = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {role: split for role, split in named.items() if split is not None}
+
+
+@dataclass(frozen=True)
+class Census:
+    """What a data set holds, with its held-out classes."""
+
+    classes: Sequence[str]
+    stored_as: Mapping[int, str]
+    counts: Mapping[str, Sequence[int]]
+    """By split, the images or pixels of outliers, of void, and then of each class."""
+    group_sizes: Sequence[int]
+    """Of the groups of two or more images, descending."""
+    is_users: bool
 
 
 @dataclass(frozen=True)
@@ -50,6 +78,7 @@ class DataSettings:
     def __post_init__(self) -> None:
         check_choice("dataset.unlabelled", self.unlabelled, ["ignore", "negative"])
         check_choice("dataset.pixels", self.pixels, PIXEL_SCALES)
+        check_like_defaults("dataset", vars(self), {"development": False, "split_seed": 0})
         if self.limit is not None:
             check_number("dataset.limit", self.limit, minimum=4, whole=True)
         if self.size is not None:
@@ -96,6 +125,7 @@ class Benchmark:
     settings: DataSettings = field(default_factory=DataSettings)
     has_held_out: bool = False
     notes: list[str] = field(default_factory=list)
+    census: Census | None = None
     is_points: bool = False
     """The inputs are a toy problem's points, which have no size."""
 

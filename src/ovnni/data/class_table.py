@@ -1,13 +1,20 @@
 """A table of classes, as people type it or save it from a spreadsheet."""
 
-import csv
-import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ovnni.data.images import normalised_name
+from ovnni.data.listing import normalised_name
 from ovnni.data.masks import Colour
+from ovnni.data.text_table import (
+    DELIMITERS,
+    HEADING_LINES,
+    Line,
+    columns_by_kind,
+    heading_word,
+    lines_of,
+    read_text,
+)
 from ovnni.errors import OvnniError
 
 HEADINGS = {
@@ -28,7 +35,8 @@ HEADINGS = {
     "b": {"b", "blue"},
     "colour": {"colour", "color", "rgb", "hex"},
 }
-Line = tuple[int, list[str]]
+LABELME_FIRST_ROWS = ("__ignore__", "_background_")
+TOTALS = ("total", "totals", "grand total", "sum")
 
 
 @dataclass(frozen=True)
@@ -36,30 +44,27 @@ class ClassRow:
     name: str
     value: int | None = None
     colour: Colour | None = None
+    doubt: str = ""
+    """A problem, should no mask have this class."""
 
 
 def read_class_table(path: Path) -> list[ClassRow]:
     """Either a column of names, or headed columns: name, and value or r, g, b or colour."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        if "\0" in text:
-            raise UnicodeError
-    except UnicodeError as error:
-        raise OvnniError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-
-    readings = [_lines(path, text, delimiter) for delimiter in ",;\t|"]
+    text = read_text(path)
+    readings = [lines_of(path, text, delimiter) for delimiter in DELIMITERS]
     headed = [
-        (columns, place, cells, lines[place + 1 :])
+        (columns, position, cells, lines[position + 1 :])
         for lines in readings
-        for place, (_, cells) in enumerate(lines[:20])
+        for position, (_, cells) in enumerate(lines[:HEADING_LINES])
         if "name" in (columns := _columns(cells))
     ]
     if headed:
-        columns, place, heading, body = max(headed, key=lambda found: len(found[0]))
-        if place and len(heading) == 1:
+        columns, position, heading, body = max(headed, key=lambda candidates: len(candidates[0]))
+        if position and len(heading) == 1:
             raise OvnniError(
                 f"{path}: is '{heading[0]}' a heading or a class? Make 'name' the first line."
             )
+        body = _without_total(body)
         _check_no_other_values(path, columns, heading, body)
         rows = [_row(path, line, columns, len(heading)) for line in body if line[1] != heading]
     else:
@@ -69,10 +74,27 @@ def read_class_table(path: Path) -> list[ClassRow]:
                     f"{path}, line {number}: several columns need a heading row, such as "
                     "'name,value' or 'name,r,g,b'."
                 )
-        rows = [ClassRow(normalised_name(cells[0])) for _, cells in readings[0]]
+        rows = [ClassRow(normalised_name(cells[0])) for _, cells in _without_total(readings[0])]
+        if len(rows) > 2 and rows[0].name not in LABELME_FIRST_ROWS:
+            doubt = (
+                f"{path}: no mask has the value {len(rows) - 1}, so is '{rows[0].name}' a "
+                f"heading, or '{rows[-1].name}' no class? Remove it if so, and else add 'name' as "
+                "the first line."
+            )
+            rows[-1] = replace(rows[-1], doubt=doubt)
     if not rows:
         raise OvnniError(f"{path} lists no class.")
     return rows
+
+
+def _without_total(lines: list[Line]) -> list[Line]:
+    """Spreadsheets put one first or last. Between the others, it is a class."""
+
+    def is_total(line: Line) -> bool:
+        return any(cell.lower().rstrip(":") in TOTALS for cell in line[1][:2])
+
+    ends = {0, len(lines) - 1}
+    return [line for index, line in enumerate(lines) if not (index in ends and is_total(line))]
 
 
 def _check_no_other_values(
@@ -81,40 +103,21 @@ def _check_no_other_values(
     """Reading masks by the wrong column of numbers would mislabel them all, and silently."""
     if "value" in columns and "value" in heading[columns["value"]].lower():
         return
-    for place, title in enumerate(heading):
-        cells = [row[place] for _, row in body if place < len(row)]
-        if place not in columns.values() and cells and all(map(str.isdecimal, cells)):
+    for position, title in enumerate(heading):
+        cells = [row[position] for _, row in body if position < len(row)]
+        if position not in columns.values() and cells and all(map(str.isdecimal, cells)):
             raise OvnniError(
                 f"{path}: is '{title}' the column of mask values? Head the one that is 'value'."
             )
 
 
-def _lines(path: Path, text: str, delimiter: str) -> list[Line]:
-    """The rows that hold anything, less empty cells at their ends."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    lines = []
-    try:
-        for row in reader:
-            cells = [" ".join(cell.split()) for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                lines.append((reader.line_num, cells))
-    except csv.Error as error:
-        raise OvnniError(f"{path}, line {reader.line_num}: {error}.") from error
-    return lines
-
-
 def _columns(cells: list[str]) -> dict[str, int]:
-    words = [re.sub(r"[^a-z]", "", cell.lower()) for cell in cells]
-    places = {
-        kind: [i for i, w in enumerate(words) if w in known] for kind, known in HEADINGS.items()
-    }
+    words, columns = list(map(heading_word, cells)), columns_by_kind(cells, HEADINGS)
     # Beside a column headed 'name', one headed 'label' or 'class' holds the values.
-    names = sorted(places["name"], key=lambda place: "name" not in words[place])
-    values = sorted(places["value"], key=lambda place: "value" not in words[place])
-    places |= {"name": names, "value": values or names[1:]}
-    return {kind: found[0] for kind, found in places.items() if found}
+    names = sorted(columns["name"], key=lambda position: "name" not in words[position])
+    values = sorted(columns["value"], key=lambda position: "value" not in words[position])
+    columns |= {"name": names, "value": values or names[1:]}
+    return {kind: candidates[0] for kind, candidates in columns.items() if candidates}
 
 
 def _row(path: Path, line: Line, columns: dict[str, int], width: int) -> ClassRow:

@@ -1,18 +1,15 @@
 """What the user's `folder` and `masks` data sets have in common: split and outlier folders."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from ovnni.data.benchmark import Corpus
 from ovnni.data.checks import Findings
-from ovnni.data.images import (
-    contents,
-    find_images,
-    image_files,
-    is_image,
-    normalised_name,
-    subfolders,
-)
+from ovnni.data.groups import group_names
+from ovnni.data.images import image_files
+from ovnni.data.listing import find_images, normalised_name, subfolders
 from ovnni.data.split import Split
 from ovnni.errors import OvnniError
 
@@ -21,32 +18,48 @@ SPLIT_NAMES = {
     "validation": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
+IMAGE_FOLDERS = ("images", "image", "imgs", "img")
+MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "annot")
+MASK_SUFFIXES = ("_mask", "-mask", "_label", "_labels", "_gt", "_L", "_P")
 OutlierFolders = str | Sequence[str] | Mapping[str, str] | None
+
+
+def role_of(name: str) -> str | None:
+    """The split that a name such as seg_train, TestSet or val2017 speaks of."""
+    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+    words |= {re.sub(r"(set|data|images)$", "", word) for word in words}
+    roles = [role for role, names in SPLIT_NAMES.items() if words.intersection(names)]
+    return roles[0] if len(roles) == 1 else None
+
+
+def by_role(paths: Iterable[Path]) -> dict[str, Path]:
+    """Those whose names speak of a split, in the order train, validation, test."""
+    named: dict[str, Path] = {}
+    for path in paths:
+        role = role_of(path.name)
+        if role and named.setdefault(role, path) != path:
+            raise OvnniError(f"{named[role]} and {path} have the same role. Keep one of them.")
+    return {role: named[role] for role in SPLIT_NAMES if role in named}
 
 
 def named_folder(parent: Path, names: Collection[str]) -> Path | None:
     """The subfolder that has one of these lower-case names, in any case."""
-    found = [folder for folder in subfolders(parent) if folder.name.lower() in names]
-    if len(found) > 1:
-        raise OvnniError(f"{found[0]} and {found[1]} have the same role. Keep one of them.")
-    return found[0] if found else None
+    matches = [folder for folder in subfolders(parent) if folder.name.lower() in names]
+    if len(matches) > 1:
+        raise OvnniError(f"{matches[0]} and {matches[1]} have the same role. Keep one of them.")
+    return matches[0] if matches else None
 
 
-def split_folders(root: Path, outliers: Collection[Path] = ()) -> dict[str, Path]:
-    """The splits that `root` has. Without a train folder, all of it is one to be divided."""
-    found = {split: named_folder(root, names) for split, names in SPLIT_NAMES.items()}
-    splits = {split: folder for split, folder in found.items() if folder}
-    others = [folder for folder in subfolders(root) if folder.resolve() not in outliers]
-    # Beside 'bus' and 'car', and with images right in it, 'train' is a class.
-    if "train" in splits and (
-        len(splits) > 1 or len(others) == 1 or not any(map(is_image, contents(splits["train"])))
-    ):
-        return splits
-    roles = [re.search(r"(?<![a-z])(train|val|test)", folder.name.lower()) for folder in others]
-    if all(roles) and {role[1] for role in roles if role} > {"train"}:
-        names = ", ".join(folder.name for folder in others)
-        raise OvnniError(f"In {root}, {names} look like splits. Name them train, val and test.")
-    return {"train": root}
+def images_and_masks(parent: Path) -> tuple[Path, Path] | None:
+    images, masks = named_folder(parent, IMAGE_FOLDERS), named_folder(parent, MASK_FOLDERS)
+    return (images, masks) if images and masks else None
+
+
+def unplaced_error(folder: Path) -> OvnniError:
+    return OvnniError(
+        f"{folder} holds labelled images, but is not named for a split. Name it train, val or "
+        "test, or move it out of the data set."
+    )
 
 
 def outlier_folders(outliers: OutlierFolders) -> dict[str, Path]:
@@ -61,15 +74,38 @@ def outlier_folders(outliers: OutlierFolders) -> dict[str, Path]:
     return named
 
 
-def outlier_splits(
-    folders: Mapping[str, Path], findings: Findings, development: bool
-) -> dict[str, Split]:
-    if development and folders:
+def users_corpus(
+    root: Path,
+    classes: Sequence[str],
+    splits: Mapping[str, Split],
+    findings: Findings,
+    outliers: Mapping[str, Path],
+    group: str | None,
+    development: bool,
+    **details: Any,
+) -> Corpus:
+    if "train" not in splits:
+        raise OvnniError(f"{root} has no training images, only {' and '.join(splits) or 'files'}.")
+    if development and outliers:
         findings.notes.append(
             "dataset.outliers are test data, so tuning leaves them unread. Use dataset.held_out."
         )
-        return {}
-    return {
-        name: Split.of_outliers(image_files(find_images(folder, findings.notes)))
-        for name, folder in folders.items()
-    }
+        outliers = {}
+    corpus = Corpus(
+        normalised_name(root.resolve().name),
+        classes,
+        splits["train"],
+        splits.get("validation"),
+        splits.get("test"),
+        {
+            name: Split.of_outliers(image_files(find_images(folder, findings.notes)))
+            for name, folder in outliers.items()
+        },
+        findings=findings,
+        is_users=True,
+        **details,
+    )
+    if group is not None:
+        paths = [path for split in splits.values() for path in split.sources]
+        corpus.group_names.append(group_names(group, root, paths))
+    return corpus

@@ -37,9 +37,11 @@ class Lazy:
 @dataclass(frozen=True, eq=False)
 class Split:
     images: Tensor | Lazy
-    """Each (C, H, W): uint8, or floats from 0 to 1."""
+    """Each (C, H, W): uint8, wider integers, or floats from 0 to 1."""
     labels: Tensor | Lazy
     """Each a scalar, or a mask (H, W)."""
+    groups: Tensor | None = None
+    """(N,): related images share a number. None if all stand alone."""
 
     @classmethod
     def of_outliers(cls, images: Tensor | Lazy) -> Self:
@@ -49,7 +51,35 @@ class Split:
         return len(self.images)
 
     def __getitem__(self, indices: Tensor) -> Self:
-        return replace(self, images=self.images[indices], labels=self.labels[indices])
+        groups = None if self.groups is None else self.groups[indices]
+        return type(self)(self.images[indices], self.labels[indices], groups)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Split"]) -> Self:
+        """Of parts of one split."""
+        images, labels = (
+            _joined([getattr(p, name) for p in parts]) for name in ("images", "labels")
+        )
+        has_groups = parts[0].groups is not None
+        return cls(
+            images, labels, torch.cat([p.group_numbers for p in parts]) if has_groups else None
+        )
+
+    @property
+    def sources(self) -> Sequence[Any]:
+        """Where each image comes from, which is usually a path."""
+        return self.images.sources if isinstance(self.images, Lazy) else range(len(self))
+
+    @property
+    def group_numbers(self) -> Tensor:
+        return torch.arange(len(self)) if self.groups is None else self.groups
+
+    @property
+    def strata(self) -> Tensor:
+        """Each image's class. Masks all count as of one."""
+        if self.has_masks:
+            return torch.zeros(len(self), dtype=torch.int64)
+        return torch.as_tensor(self.labels)
 
     @property
     def has_masks(self) -> bool:
@@ -87,10 +117,10 @@ class Split:
 
     def read_labels(self, indices: Tensor, size: Sequence[int]) -> Tensor:
         """(B,), or masks (B, *size)."""
-        truth = self.read_truth(indices)
-        if not self.has_masks:
-            return torch.as_tensor(truth)
-        return torch.cat([resize_labels(mask[None], size) for mask in truth])
+        labels = self.labels[indices]
+        if isinstance(labels, Tensor):
+            return resize_labels(labels, size) if self.has_masks else labels
+        return torch.cat([resize_labels(labels.read(each)[None], size) for each in labels.sources])
 
     def relabelled(self, new_labels: Sequence[int]) -> Self:
         """Class j becomes `new_labels[j]`. Void and outliers stay what they are."""
@@ -118,6 +148,13 @@ class Split:
         if images.nbytes > RESIDENT_BYTES:
             return Split(images, labels)
         return Split(images.to(device), labels.to(device))
+
+
+def _joined(parts: Sequence[Any]) -> Tensor | Lazy:
+    if isinstance(parts[0], Tensor):
+        return torch.cat(list(parts))
+    sources = [source for part in parts for source in part.sources]
+    return Lazy(parts[0].read, sources, [each for part in parts for each in part.digests])
 
 
 def _content(items: Tensor | Lazy) -> Tensor | Sequence[str]:

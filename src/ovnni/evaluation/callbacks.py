@@ -10,7 +10,7 @@ from ovnni.data.benchmark import ScoredSets
 from ovnni.evaluation.records import RecordFile, Spread, coarse_counts
 from ovnni.metrics.outcomes import Outcomes
 from ovnni.metrics.scoreboard import Scoreboard
-from ovnni.prediction import Scores
+from ovnni.prediction import Prediction, Scores
 from ovnni.predictors.predictor import Predictor
 from ovnni.runner import Batch
 
@@ -41,23 +41,29 @@ class MethodMetrics(Callback):
         update(scores, part, batch)
 
     def _classified(self, scores: Scores, part: int, batch: Batch) -> None:
-        outcomes = self._scored(scores, torch.as_tensor(batch.truth), part)
+        outcomes = self._outcomes(
+            self.predictor.finish(scores, ()), torch.as_tensor(batch.truth), part
+        )
+        self.scoreboard.update(outcomes)
         self.records.append(part, batch.indices, outcomes._asdict())
 
     def _segmented(self, scores: Scores, part: int, batch: Batch) -> None:
         """Image by image, each at its mask's own size."""
         for index, mask in enumerate(batch.truth):
             mask = mask if mask.ndim else mask.expand(batch.inputs.shape[2:])  # A whole outlier.
-            outcomes = self._scored(Scores(*(s[index, None] for s in scores)), mask[None], part)
-            ranked = coarse_counts(outcomes, self.scoreboard.groups, self.spread)
-            columns = {"ranked": ranked, **self.scoreboard.latest}
+            single = Scores(*(each[index, None] for each in scores))
+            ranked, top = [], 0
+            for band in self.predictor.finish_in_bands(single, mask.shape):
+                rows = band.label.shape[1]
+                outcomes = self._outcomes(band, mask[None, top : top + rows], part)
+                self.scoreboard.add_band(outcomes)
+                ranked.append(coarse_counts(outcomes, self.scoreboard.groups, self.spread))
+                top += rows
+            columns = {"ranked": torch.stack(ranked).sum(0).int(), **self.scoreboard.end_image()}
             self.records.append(
                 part, batch.indices[index, None], {k: v[None] for k, v in columns.items()}
             )
 
-    def _scored(self, scores: Scores, truth: Tensor, part: int) -> Outcomes:
-        prediction = self.predictor.finish(scores, truth.shape[1:])
+    def _outcomes(self, prediction: Prediction, truth: Tensor, part: int) -> Outcomes:
         outlier_set = part if self.data.has_held_out else part - 1
-        outcomes = Outcomes.of(prediction, truth.to(self.device), outlier_set)
-        self.scoreboard.update(outcomes)
-        return outcomes
+        return Outcomes.of(prediction, truth.to(self.device), outlier_set)

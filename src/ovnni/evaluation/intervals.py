@@ -1,4 +1,4 @@
-"""95% percentile-bootstrap intervals over images, and paired differences from MCP."""
+"""95% percentile-bootstrap intervals over groups of images, and paired differences from MCP."""
 
 from collections.abc import Iterator, Mapping
 from math import isnan
@@ -49,20 +49,28 @@ def _errors(evaluation: Evaluation, benchmark: Benchmark, replicates: int) -> np
     coarse ranks, so that their coarseness cancels."""
     sets, records = benchmark.outlier_sets, evaluation.records
     totals = totaller(records, FIRST_OUTLIER_SET + len(sets), len(benchmark.classes))
+    groups = np.concatenate([split.group_numbers for split in benchmark.scored.splits.values()])
     whole, *resampled = (
         list(summarise(totals(rows), sets).values())
-        for rows in _resamples(records["part"], replicates)
+        for rows in _resamples(records["part"], groups, replicates)
     )
     return np.reshape(resampled, (replicates, len(whole))) - np.array(whole)
 
 
-def _resamples(parts: np.ndarray, replicates: int) -> Iterator[np.ndarray]:
-    """All rows, and then resamples within the test split and within each outlier set."""
+def _resamples(parts: np.ndarray, groups: np.ndarray, replicates: int) -> Iterator[np.ndarray]:
+    """All rows, and then resamples of whole groups, within the test split and each outlier set."""
     yield np.arange(len(parts))
+    _, group_of_row = np.unique(np.stack([parts, groups]), axis=1, return_inverse=True)
+    rows, sizes = np.argsort(group_of_row, kind="stable"), np.bincount(group_of_row)
+    firsts = sizes.cumsum() - sizes
+    part_of_group = parts[rows[firsts]]
+    starts = part_of_group.searchsorted(part_of_group, "left")
+    ends = part_of_group.searchsorted(part_of_group, "right")
     draws = np.random.default_rng(0)
-    starts, ends = (parts.searchsorted(parts, side) for side in ("left", "right"))
     for _ in range(replicates):
-        yield draws.integers(starts, ends)
+        drawn = draws.integers(starts, ends)
+        offsets = firsts[drawn] - (sizes[drawn].cumsum() - sizes[drawn])
+        yield rows[np.arange(sizes[drawn].sum()) + offsets.repeat(sizes[drawn])]
 
 
 def _interval(value: float, errors: np.ndarray) -> tuple[float, float]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from lightning import LightningModule
 
 from ovnni.data.benchmark import ScoredSets
@@ -55,7 +54,7 @@ def evaluate(
     }
     for preprocessing, group in by_preprocessing(predictors).items():
         shards = [
-            (split, in_chunks(torch.arange(len(split)), preprocessing)[world.rank :: world.size])
+            (split, in_chunks(split, preprocessing)[world.rank :: world.size])
             for split in data.splits.values()
         ]
         batches = (

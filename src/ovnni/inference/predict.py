@@ -8,12 +8,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ovnni.data.images import find_images, normalised_name, read_image
+from ovnni.data.images import decode
+from ovnni.data.listing import is_image, normalised_name, walk
 from ovnni.errors import OvnniError, check_number
 from ovnni.files import atomic_write, write_text
 from ovnni.inference.colours import UNKNOWN_COLOUR, class_colours, painted
 from ovnni.labels import OUTLIER
-from ovnni.prediction import Prediction, Scores, resize_maps
+from ovnni.prediction import Prediction, Scores
 from ovnni.predictors.predictor import Predictor
 from ovnni.preprocessing import to_unit
 from ovnni.progress import progress_bar
@@ -22,10 +23,12 @@ from ovnni.spreadsheet import csv_rows
 HELD_PIXELS = 2**25
 """A batch ends early once the originals that it keeps for overlays are this large."""
 MAPS = ("masks", "confidence", "overlays")
+DOCUMENTS = (".csv", ".json", ".md", ".txt", ".xml", ".xmp", ".yaml", ".yml")
+"""Files that often lie beside images, and that no one means as an input."""
 MARKER = ".ovnni-predict"
 
 
-def find_inputs(inputs: Sequence[Path], out: Path, notes: list[str]) -> dict[Path, Path]:
+def find_inputs(inputs: Sequence[Path], out: Path, left_out: list[str]) -> dict[Path, Path]:
     """Each image, and a relative name for its maps that no other image has."""
     map_folders = [(out / folder).resolve() for folder in MAPS]
     named: dict[Path, Path] = {}
@@ -35,10 +38,14 @@ def find_inputs(inputs: Sequence[Path], out: Path, notes: list[str]) -> dict[Pat
             raise OvnniError(f"There is no file or folder {source}.")
         if any(source.resolve().is_relative_to(folder) for folder in map_folders):
             raise OvnniError(f"{source} is where the predictions go. Choose another --out.")
-        for path in find_images(source, notes) if source.is_dir() else [source]:
+        for path in walk(source) if source.is_dir() else [source]:
             if path in named or any(
                 path.resolve().is_relative_to(folder) for folder in map_folders
             ):
+                continue
+            if source.is_dir() and not is_image(path):
+                if path.suffix.lower() not in DOCUMENTS:
+                    left_out.append(f"{path} is not in an image format that ovnni reads.")
                 continue
             relative = path.relative_to(source) if source.is_dir() else Path(path.name)
             name, count = relative.with_suffix(".png"), 1
@@ -59,6 +66,7 @@ def predict_files(
     out: Path,
     batch_size: int | None,
     device: torch.device,
+    notes: list[str],
 ) -> list[str]:
     """Writes `predictions.csv` and any maps. Returns why files were left out."""
     resize = predictor.preprocessing.resize
@@ -72,7 +80,7 @@ def predict_files(
     if predictor.is_segmentation:
         header.append("mask")
     with csv_rows(out / "predictions.csv", header) as write:
-        for batch in _batches(predictor, list(images), batch_size, refused):
+        for batch in _batches(predictor, list(images), batch_size, refused, notes):
             inputs = torch.cat([to_unit(resize(image[None])) for _, image in batch])
             scores = predictor.scores(inputs.to(device))
             for index, (path, image) in enumerate(batch):
@@ -87,15 +95,21 @@ def predict_files(
 
 
 def _batches(
-    predictor: Predictor, paths: list[Path], batch_size: int, refused: list[str]
+    predictor: Predictor, paths: list[Path], batch_size: int, refused: list[str], notes: list[str]
 ) -> Iterator[list[tuple[Path, Tensor]]]:
     batch, held = [], 0
     for path in progress_bar(paths, "Predicting", len(paths)):
         try:
-            batch.append((path, read_image(path, predictor.preprocessing.channels)))
+            decoded = decode(path, predictor.preprocessing.channels)
         except OvnniError as error:
             refused.append(str(error))
             continue
+        if decoded.has_transparency and predictor.format_version == 1:
+            notes.append(
+                f"{path} is read on white. This model is from ovnni 0.1.0, which dropped "
+                "transparency: if its training images had any, train it again."
+            )
+        batch.append((path, predictor.preprocessing.in_8_bits(decoded.pixels)))
         held += prod(batch[-1][1].shape[1:])
         if len(batch) == batch_size or held > HELD_PIXELS:
             yield batch
@@ -105,23 +119,14 @@ def _batches(
 
 
 def _at_own_size(predictor: Predictor, scores: Scores, size: Sequence[int]) -> Prediction:
-    """For one image. A photo's maps for all classes at once could fill the memory, so they are
-    enlarged a few at a time, and only the best so far is kept."""
-    group = (
-        max(1, HELD_PIXELS // prod(size)) if predictor.is_segmentation else len(predictor.classes)
-    )
-    first, *others = scores.log_scores.split(group, 1)
-    prediction = predictor.finish(Scores(first, scores.certainty), size)
-    label, best = prediction.label, prediction.log_scores.amax(1)
-    for count, part in enumerate(others, start=1):
-        values, indices = resize_maps(part, size).max(1)
-        label, best = (
-            torch.where(values > best, count * group + indices, label),
-            best.maximum(values),
-        )
-    return Prediction(
-        *(each[0].cpu() for each in prediction._replace(label=label, log_scores=best))
-    )
+    """For one image, and for pixels without the classes' scores, which could fill the memory."""
+    if not predictor.is_segmentation:
+        return Prediction(*(each[0].cpu() for each in predictor.finish(scores, size)))
+    bands = [
+        [each[0].cpu() for each in band._replace(log_scores=torch.empty(1, 0))]
+        for band in predictor.finish_in_bands(scores, size)
+    ]
+    return Prediction(*(torch.cat(parts) for parts in zip(*bands, strict=True)))
 
 
 def _summary(prediction: Prediction, predictor: Predictor) -> list[object]:

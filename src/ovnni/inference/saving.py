@@ -74,6 +74,7 @@ def load(folder: str | Path, *, code: Code | None = None, allow_imports: bool = 
         )
     except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError, OSError) as error:
         raise OvnniError(f"The model in {folder} cannot be loaded: {error}") from error
+    predictor.format_version = saved["format_version"]
     return predictor.requires_grad_(False)
 
 

@@ -1,5 +1,6 @@
 """Every metric of one method, for any number of outlier sets."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -50,31 +51,50 @@ class Scoreboard(RankedCounts):
             self.add_state(
                 name, torch.zeros(shape, dtype=torch.int64 if is_count else torch.float64), "sum"
             )
-        self.latest: dict[str, Tensor] = {}
+        self._image_sums: dict[str, Tensor] = {}
+        self._image_scores: dict[int, list[np.ndarray]] = defaultdict(list)
 
     def update(self, outcomes: Outcomes) -> None:  # type: ignore[override]
-        super().update(
+        self.add_band(outcomes)
+        self.end_image()
+
+    def add_band(self, outcomes: Outcomes) -> None:
+        """A part of an image that is too large to take at once."""
+        RankedCounts.update(
+            self,
             self.centre - outcomes.certainty if self.streaming else -outcomes.certainty,
             outcomes.group,
         )
-        self.latest = outcomes.sums(self.groups, self.classes)
+        for name, value in outcomes.sums(self.groups, self.classes).items():
+            self._image_sums[name] = self._image_sums.get(name, 0) + value
+        if self.streaming and self.outlier_sets:
+            is_outlier = outcomes.group >= FIRST_OUTLIER_SET
+            self._image_scores[RIGHT].append(-outcomes.certainty[~is_outlier].cpu().numpy())
+            if is_outlier.any():
+                group = int(outcomes.group.max())
+                self._image_scores[group].append(-outcomes.certainty[is_outlier].cpu().numpy())
+
+    def end_image(self) -> dict[str, Tensor]:
+        """Adds its sums to the totals, and returns them."""
+        sums = self._image_sums
         if self.streaming:
-            self.latest["per_image"] = self._per_image(outcomes).to(self.device)
-        for name, value in self.latest.items():
+            sums["per_image"] = self._per_image().to(self.device)
+        for name, value in sums.items():
             getattr(self, name).add_(value)
+        self._image_sums, self._image_scores = {}, defaultdict(list)
+        return sums
 
     def compute(self) -> Values:
         totals = {name: getattr(self, name).cpu().numpy() for name in self.shapes}
         return summarise(totals | {"ranked": self.counts()}, self.outlier_sets, self.streaming)
 
-    def _per_image(self, outcomes: Outcomes) -> Tensor:
+    def _per_image(self) -> Tensor:
         """The image's exact metrics and a count of 1, if it has both kinds of pixel."""
         sums = torch.zeros(self.shapes["per_image"], dtype=torch.float64)
-        is_outlier = outcomes.group >= FIRST_OUTLIER_SET
-        if is_outlier.any() and not is_outlier.all():
-            scores = [-outcomes.certainty[kind].cpu().numpy() for kind in (~is_outlier, is_outlier)]
+        scores = [np.concatenate(parts) for parts in self._image_scores.values()]
+        if len(scores) == 2 and len(scores[0]):
             values = detection_metrics(*exact_counts(scores))
-            sums[int(outcomes.group.max())] = sums.new_tensor([*(values[n] for n in PER_IMAGE), 1])
+            sums[max(self._image_scores)] = sums.new_tensor([*(values[n] for n in PER_IMAGE), 1])
         return sums
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from ovnni.errors import OvnniError, check_choice
+from ovnni.errors import OvnniError, check_choice, check_like_defaults
 from ovnni.member import Architecture, Blueprint
 from ovnni.networks.confidence_head import confidence_head
 from ovnni.networks.convnet import ConvNet
@@ -16,6 +16,7 @@ from ovnni.networks.enet import enet
 from ovnni.networks.libraries import (
     Encoder,
     cifar_resnet,
+    smp_scale,
     smp_segmenter,
     timm_classifier,
     timm_settings,
@@ -69,6 +70,7 @@ def with_defaults(architecture: Architecture) -> Architecture:
     defaults = {parameter.name: parameter.default for parameter in parameters}
     for option in architecture.options:
         check_choice(f"option of the {architecture.name} architecture", option, defaults)
+    check_like_defaults("architecture", architecture.options, defaults)
     options = {
         name: value
         for name, value in (defaults | dict(architecture.options)).items()
@@ -90,13 +92,13 @@ def build(blueprint: Blueprint, *, pretrained: bool = False) -> nn.Module:
 
 
 def pretrained_scale(architecture: Architecture) -> tuple[tuple[float, ...], ...] | None:
-    """The pixel mean and deviation that a pretrained timm model expects."""
+    """The pixel mean and deviation that a pretrained model expects."""
     options = with_defaults(architecture).options
     if is_users(architecture) or not options.get("pretrained"):
         return None
     model = options.get("encoder", options["model"])
     from_smp = architecture.name == "smp" or options.get("library") == "smp"
     if from_smp and not model.startswith("tu-"):
-        return None
+        return smp_scale(model)
     settings = timm_settings(model.removeprefix("tu-"))
     return tuple(settings.mean), tuple(settings.std)

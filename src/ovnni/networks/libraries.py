@@ -62,6 +62,17 @@ def _smp_weights(encoder: str, pretrained: bool) -> Any:
     return "imagenet" if pretrained else None
 
 
+def smp_scale(encoder: str) -> tuple[tuple[float, ...], ...]:
+    """The pixel mean and deviation of one of smp's own pretrained encoders."""
+    from segmentation_models_pytorch.encoders import get_preprocessing_params
+
+    try:
+        settings = get_preprocessing_params(encoder, _smp_weights(encoder, True))
+    except (OSError, ValueError) as error:
+        raise OvnniError(f"Could not fetch the pretrained weights of {encoder}: {error}") from error
+    return tuple(settings["mean"]), tuple(settings["std"])
+
+
 def smp_segmenter(
     input_shape: tuple[int, ...],
     outputs: int,

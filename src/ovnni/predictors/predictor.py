@@ -1,7 +1,7 @@
 """What a user ships: a rule with its preprocessing, class names and threshold."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from typing import Any
 
@@ -9,12 +9,17 @@ from torch import Tensor, nn
 
 from ovnni.errors import OvnniError
 from ovnni.networks.network import Memo, Network, remembering, shared_networks
-from ovnni.prediction import Prediction, Scores, resize_maps
+from ovnni.prediction import Prediction, Scores, resize_band, resize_maps
 from ovnni.predictors.rule import Rule, argmax_classes
 from ovnni.preprocessing import Preprocessing
 
+BAND_VALUES = 2**22
+
 
 class Predictor(nn.Module):
+    format_version: int | None = None
+    """Of the folder that it was loaded from."""
+
     def __init__(
         self,
         rule: Rule,
@@ -66,6 +71,19 @@ class Predictor(nn.Module):
             cause = f"the member '{culprit}' gives NaN or infinity" if culprit else "they overflow"
             raise OvnniError(f"The scores of {self.method} are not finite: {cause}.")
         return scores
+
+    def finish_in_bands(self, scores: Scores, size: Sequence[int]) -> Iterator[Prediction]:
+        """One image's maps from top to bottom. All of a photo's could fill the memory."""
+        height, width = size
+        rows = max(1, BAND_VALUES // (width * len(self.classes)))
+        if rows >= height:
+            yield self.finish(scores, size)
+            return
+        for top in range(0, height, rows):
+            band = slice(top, top + rows)
+            log_scores = resize_band(scores.log_scores, size, band)
+            certainty = resize_band(scores.certainty[:, None], size, band)[:, 0]
+            yield self.finish(Scores(log_scores, certainty), certainty.shape[1:])
 
     def finish(self, scores: Scores, size: Sequence[int]) -> Prediction:
         log_scores = resize_maps(scores.log_scores, size)

@@ -9,9 +9,11 @@ import rich.console
 import rich.table
 from tqdm import tqdm
 
-from ovnni.errors import printable
+from ovnni.data.benchmark import Benchmark
+from ovnni.errors import bullets, printable
 from ovnni.member import Member
 from ovnni.progress import progress_bar
+from ovnni.report.census import census_table
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
 from ovnni.report.tables import headline
@@ -55,6 +57,16 @@ class Console(Watcher):
 
     def __exit__(self, *error: object) -> None:
         pass
+
+    def data_understood(self, benchmark: Benchmark, *, in_full: bool = False) -> None:
+        """A public data set's counts are shown only on request."""
+        is_users = benchmark.census and benchmark.census.is_users
+        if (is_users or in_full) and (table := census_table(benchmark)):
+            print_table(table)
+        if notes := benchmark.notes:
+            self.note(
+                f"Notes on the data:\n{bullets(_varied(notes), len(notes) if in_full else 12)}"
+            )
 
     def finished(self, record: RunRecord) -> None:
         for table in headline(record):
@@ -151,6 +163,11 @@ class _Meter:
             self.bar.set_postfix_str(
                 f"{duration(self.seconds_left)} for all members", refresh=False
             )
+
+
+def _varied(notes: Sequence[str]) -> list[str]:
+    """Notes on the whole data set first, so that a long list of skipped files cannot hide them."""
+    return sorted(notes, key=lambda note: note.startswith("Skipped"))
 
 
 def _names(members: Sequence[Member], most: int = 12) -> str:

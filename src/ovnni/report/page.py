@@ -14,6 +14,7 @@ from ovnni.report.run_record import RunRecord
 from ovnni.report.style import Gallery
 from ovnni.report.sweep import draw_sweeps, sweep_table
 from ovnni.report.tables import all_tables
+from ovnni.run_folder import is_set_aside
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -34,7 +35,10 @@ class Section:
 def find_runs(folders: Sequence[Path]) -> dict[Path, RunRecord]:
     runs: dict[Path, RunRecord] = {}
     for folder in folders:
-        if not (paths := sorted(folder.rglob("run.json"))):
+        paths = [
+            p for p in sorted(folder.rglob("run.json")) if not is_set_aside(p.relative_to(folder))
+        ]
+        if not paths:
             raise OvnniError(f"There is no finished run in {folder}: it holds no run.json.")
         runs |= {path.parent.resolve(): RunRecord.load(path.parent) for path in paths}
     return runs

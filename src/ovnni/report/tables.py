@@ -94,7 +94,7 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
     spread = (
         f"Mean ± sample deviation over seeds {seeds}."
         if len(runs) > 1
-        else f"Seed {seeds}; in brackets, the 95% interval over resampled test images."
+        else f"Seed {seeds}; in brackets, the 95% interval over resampled test images or groups."
     )
     context = f"{spread} {first.conditions}"
     gaps = [{row[:3]: row for row in run.differences} for run in runs]

@@ -44,6 +44,7 @@ class TrackedConsole(Console):
             settings = wandb.setup(wandb.Settings(silent=True)).settings
             has_key = settings.api_key or requests.utils.get_netrc_auth(settings.base_url)
             mode = os.environ.get("WANDB_MODE", settings.mode if has_key else "offline")
+        self.out.mkdir(parents=True, exist_ok=True)
         try:
             self.run = wandb.init(
                 project=logger["project"],

@@ -8,8 +8,7 @@ from typing import TypeVar
 from ovnni.data.assembly import held_out_indices
 from ovnni.data.benchmark import Corpus
 from ovnni.data.checks import Findings, in_threads
-from ovnni.data.images import find_images
-from ovnni.data.masks import MaskCoding, Pair, pair_by_name, split_of_pairs
+from ovnni.data.masks import MaskCoding, Pair, pair_folders, split_of_pairs
 from ovnni.errors import OvnniError
 from ovnni.labels import VOID
 
@@ -58,9 +57,10 @@ def load(root: str, held_out: Sequence[str]) -> Corpus:
     samples: list[tuple[Pair, str, Collection[int]]] = []
     strays: list[str] = []
     for official in ("train", "val"):
-        ours, theirs = folder / images / official, folder / masks / official
-        found = find_images(ours, findings.notes), ours, find_images(theirs, findings.notes), theirs
-        pairs = pair_by_name(*found, strays, ["_train_id"])
+        unpaired = Findings(strays, findings.notes)
+        pairs = pair_folders(
+            folder / images / official, folder / masks / official, unpaired, ["_train_id"]
+        )
         labels = in_threads(partial(_labels_in, coding), pairs, "Reading masks")
         samples += [(pair, official, each) for pair, each in zip(pairs, labels, strict=True)]
     expected = len(strays) <= MASKS_WITHOUT_IMAGE and all("has no image" in s for s in strays)

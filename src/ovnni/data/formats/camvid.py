@@ -6,8 +6,8 @@ from pathlib import Path
 from ovnni.data.benchmark import Corpus
 from ovnni.data.checks import Findings
 from ovnni.data.class_table import read_class_table
-from ovnni.data.images import find_images, is_image, walk
-from ovnni.data.masks import Colour, MaskCoding, Pair, pair_by_name, split_of_pairs
+from ovnni.data.listing import is_image, walk
+from ovnni.data.masks import Colour, MaskCoding, Pair, pair_by_name, pair_folders, split_of_pairs
 from ovnni.errors import OvnniError, check_choice
 from ovnni.labels import VOID
 
@@ -69,8 +69,7 @@ def load(root: str) -> Corpus:
     notes, problems = findings.notes, findings.problems
 
     def pairs(images: Path, masks: Path, suffix: str = "") -> list[Pair]:
-        found = find_images(images, notes), images, find_images(masks, notes), masks
-        return pair_by_name(*found, problems, [suffix])
+        return pair_folders(images, masks, findings, [suffix])
 
     by_colour = MaskCoding(colours=COLOURS, stray_colours_are_void=True)
     if (folder / "trainannot").is_dir():

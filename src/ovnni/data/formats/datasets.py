@@ -35,7 +35,9 @@ class _Items:
     def image(self, item: _Item) -> Tensor:
         sample = self.dataset[item.index]
         image = sample[0] if isinstance(sample, tuple | list) else sample
-        image = pixels_of(image, 3) if isinstance(image, Image.Image) else torch.as_tensor(image)
+        if isinstance(image, Image.Image):
+            return pixels_of(image, 3)
+        image = torch.as_tensor(image)
         if image.ndim != 3 or not (image.dtype == torch.uint8 or image.is_floating_point()):
             raise OvnniError(
                 f"The image of {item} is {image.dtype} {tuple(image.shape)}. It must be a PIL "
@@ -67,6 +69,7 @@ def from_datasets(
     test: Any = None,
     outliers: Mapping[str, Any] | None = None,
     name: str = "custom",
+    near_copies: bool = True,
 ) -> Corpus:
     """Each item is (image, label or mask); an outlier may be a bare image. Items must not be
     random: they are digested and may be cached, so augment through the recipe."""
@@ -90,4 +93,6 @@ def from_datasets(
         None if validation is None else split(validation, "validation"),
         None if test is None else split(test, "test"),
         {key: split(dataset, key, labelled=False) for key, dataset in (outliers or {}).items()},
+        is_users=True,
+        finds_near_copies=near_copies,
     )

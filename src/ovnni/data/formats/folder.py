@@ -1,68 +1,213 @@
-"""The user's images, in a folder for each class."""
+"""`dataset=folder`: the user's images, in a folder for each class or labelled by a table."""
 
-from collections.abc import Collection
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import torch
 
 from ovnni.data.benchmark import Corpus
-from ovnni.data.checks import Findings
-from ovnni.data.images import contents, find_images, image_files, normalised_name, subfolders
+from ovnni.data.checks import Findings, some_of
+from ovnni.data.formats.label_table import find_label_tables, read_label_tables
+from ovnni.data.images import image_files
 from ovnni.data.layout import (
+    MASK_FOLDERS,
+    MASK_SUFFIXES,
+    SPLIT_NAMES,
     OutlierFolders,
+    by_role,
+    images_and_masks,
     outlier_folders,
-    outlier_splits,
-    split_folders,
+    role_of,
+    unplaced_error,
+    users_corpus,
 )
+from ovnni.data.listing import (
+    contents,
+    find_images,
+    has_images,
+    is_image,
+    normalised_name,
+    subfolders,
+)
+from ovnni.data.masks import read_mask_file
 from ovnni.data.split import Split
 from ovnni.errors import OvnniError
 
+Files = dict[str, dict[str, list[Path]]]
+"""By split, and then by class."""
+MAX_MASK_COLOURS = 32
 
-def load(root: str, outliers: OutlierFolders = None, development: bool = False) -> Corpus:
+
+def load(
+    root: str,
+    outliers: OutlierFolders = None,
+    labels: str | None = None,
+    group: str | None = None,
+    near_copies: bool = True,
+    development: bool = False,
+) -> Corpus:
     top, findings = Path(str(root)).expanduser(), Findings()
+    if top.is_file():
+        top, labels = top.parent, top.name
     outlier_sets = outlier_folders(outliers)
-    not_classes = {folder.resolve() for folder in outlier_sets.values()}
-    parents = split_folders(top, not_classes)
-    if top not in parents.values():
-        findings.notes += [
-            f"Skipped {folder}: not a train, val or test folder."
-            for folder in subfolders(top)
-            if folder not in parents.values() and folder.resolve() not in not_classes
-        ]
-
-    files = {name: _by_class(parent, not_classes, findings) for name, parent in parents.items()}
+    excluded = {folder.resolve() for folder in outlier_sets.values()}
+    group_names = []
+    if tables := find_label_tables(top, labels):
+        files, groups = read_label_tables(tables, top, excluded, findings)
+        group_names.append(groups)
+    else:
+        parents = _split_folders(top, excluded, findings)
+        files = {role: _by_class(parent, excluded, findings) for role, parent in parents.items()}
+        if not files["train"]:
+            raise OvnniError(
+                f"{parents['train']} has no subfolders. Give each class a folder of images, or "
+                "label them in labels.csv, with the columns file and label."
+            )
+    files = _with_one_spelling(files)
     classes = sorted({name for by_class in files.values() for name in by_class})
-    if not classes:
-        raise OvnniError(
-            f"{parents['train']} has no subfolders. Give each class a folder of images."
-        )
-    splits = {name: _split(by_class, classes) for name, by_class in files.items()}
-    return Corpus(
-        normalised_name(top.resolve().name),
+    splits = {role: _split(by_class, classes) for role, by_class in files.items()}
+    return users_corpus(
+        top,
         classes,
-        splits["train"],
-        splits.get("validation"),
-        splits.get("test"),
-        outlier_splits(outlier_sets, findings, development),
-        findings=findings,
+        splits,
+        findings,
+        outlier_sets,
+        group,
+        development,
+        group_names=group_names,
+        finds_near_copies=near_copies,
     )
 
 
+def _split_folders(top: Path, excluded: Collection[Path], findings: Findings) -> dict[str, Path]:
+    """The parents of the class folders. Without a train folder, all of `top` is to be divided."""
+    folders = [folder for folder in subfolders(top) if folder.resolve() not in excluded]
+    trains = [folder for folder in folders if role_of(folder.name) == "train"]
+    if not any(_is_training_split(folder, folders) for folder in trains):
+        _refuse_sibling_splits(folders)
+        return {"train": top}
+    parents = {role: _unwrapped(folder) for role, folder in by_role(folders).items()}
+    classes = _folded_names(parents["train"])
+    for folder in folders:
+        role = role_of(folder.name)
+        if role is None and classes & _folded_names(_unwrapped(folder)):
+            raise unplaced_error(folder)
+        if role is None:
+            findings.notes.append(f"Skipped {folder}: not a train, val or test folder.")
+        elif role != "train" and not subfolders(parents[role]):
+            findings.notes.append(f"Skipped {parents.pop(role)}: it has no class folders.")
+    return parents
+
+
+def _is_training_split(folder: Path, siblings: Collection[Path]) -> bool:
+    """Beside 'bus' and 'car', and with images of its own, 'train' is a class."""
+    is_plain = folder.name.lower() in SPLIT_NAMES["train"]
+    others = [each for each in siblings if each != folder]
+    if any(map(is_image, contents(folder))):
+        plain_names = {*SPLIT_NAMES["validation"], *SPLIT_NAMES["test"]}
+        return is_plain and (not others or any(each.name.lower() in plain_names for each in others))
+    return is_plain or not others or any(role_of(each.name) for each in others)
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Unpacking an archive often gives seg_train/seg_train."""
+    entries = contents(folder)
+    if len(entries) == 1 and entries[0].is_dir() and subfolders(entries[0]):
+        return _unwrapped(entries[0]) if role_of(entries[0].name) else folder
+    return folder
+
+
+def _folded_names(parent: Path) -> set[str]:
+    return {normalised_name(folder.name).casefold() for folder in subfolders(parent)}
+
+
+def _refuse_sibling_splits(folders: list[Path]) -> None:
+    """Folders that repeat the same subfolders are sources or splits, unless those merely count
+    shots or sessions within what are plainly classes."""
+    inner = {folder: _folded_names(folder) for folder in folders}
+    counts = Counter(name for names in inner.values() for name in names)
+    repeated = sorted(name for name, count in counts.items() if count > 1)
+    repeating = [folder for folder, names in inner.items() if len(names.intersection(repeated)) > 1]
+    are_counters = all(re.search(r"\d", name) for name in repeated)
+    are_numbered = len({re.sub(r"\d", "", folder.name) for folder in repeating}) == 1
+    if len(repeating) > 1 and (are_numbered or not are_counters):
+        raise OvnniError(
+            f"{some_of(repeating)} hold the same subfolders, {some_of(repeated)}, so they look "
+            "like splits and not like classes. Name them train, val and test. If they are "
+            "classes, move them into a folder named train."
+        )
+
+
 def _by_class(
-    parent: Path, not_classes: Collection[Path], findings: Findings
+    parent: Path, excluded: Collection[Path], findings: Findings
 ) -> dict[str, list[Path]]:
-    files: dict[str, list[Path]] = {}
+    if (pair := images_and_masks(parent)) and len([*filter(has_images, subfolders(parent))]) <= 4:
+        raise OvnniError(f"{pair[0]} and {pair[1]} look like images and masks. Use dataset=masks.")
+    files: dict[str, list[Path]] = defaultdict(list)
     for entry in contents(parent):
         if not entry.is_dir():
             findings.notes.append(f"Skipped {entry}: not in a class folder.")
-        elif entry.resolve() not in not_classes:
-            files.setdefault(normalised_name(entry.name), []).extend(
-                find_images(entry, findings.notes)
-            )
+        elif entry.resolve() not in excluded:
+            images = _without_masks(find_images(entry, findings.notes), entry, findings)
+            files[normalised_name(entry.name).strip()] += images
     return files
 
 
-def _split(by_class: dict[str, list[Path]], classes: list[str]) -> Split:
+def _without_masks(images: list[Path], folder: Path, findings: Findings) -> list[Path]:
+    """A mask is named after a photo, and has a handful of flat colours where the photo has many."""
+    by_stem = defaultdict(list)
+    for path in images:
+        by_stem[path.stem].append(path)
+    kept = []
+    for path in images:
+        stems = {path.stem, *(path.stem.removesuffix(suffix) for suffix in MASK_SUFFIXES)}
+        in_mask_folder = path.parent != folder and path.parent.name.lower() in MASK_FOLDERS
+        namesakes = [
+            other
+            for stem in stems
+            for other in by_stem.get(stem, [])
+            if other != path and (in_mask_folder or other.parent == path.parent)
+        ]
+        if namesakes and _is_flat(path) and not all(map(_is_flat, namesakes)):
+            findings.notes.append(f"Skipped {path}: it looks like the mask of {namesakes[0]}.")
+        else:
+            kept.append(path)
+    return kept
+
+
+def _is_flat(path: Path) -> bool:
+    try:
+        return read_mask_file(path).convert("RGB").getcolors(MAX_MASK_COLOURS) is not None
+    except OvnniError:
+        return False
+
+
+def _with_one_spelling(files: Files) -> Files:
+    """Cat in one split and cat in another are one class. Side by side, as letters are, they are
+    two."""
+    spellings: dict[str, str] = {}
+    distinct = {
+        name for by_class in files.values() for name in _repeated(map(str.casefold, by_class))
+    }
+    for by_class in files.values():
+        for name in by_class:
+            spellings.setdefault(name.casefold(), name)
+    return {
+        role: {
+            name if name.casefold() in distinct else spellings[name.casefold()]: paths
+            for name, paths in by_class.items()
+        }
+        for role, by_class in files.items()
+    }
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def _split(by_class: Mapping[str, list[Path]], classes: list[str]) -> Split:
     paths = [path for name in classes for path in by_class.get(name, [])]
-    counts = torch.tensor([len(by_class.get(name, [])) for name in classes])
+    counts = torch.tensor([len(by_class.get(name, [])) for name in classes], dtype=torch.int64)
     return Split(image_files(paths), torch.repeat_interleave(counts))

@@ -1,128 +1,134 @@
-"""The user's images and masks, paired by name."""
+"""`dataset=masks`: the user's images and masks paired by name, or a labelling tool's export."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 from ovnni.data.benchmark import Corpus
-from ovnni.data.checks import Findings
-from ovnni.data.class_table import ClassRow, read_class_table
-from ovnni.data.images import find_images, normalised_name
+from ovnni.data.formats import cityscapes, coco, labelme, voc, yolo
+from ovnni.data.formats.masked import Classes, Masked, Request, Void, class_rows, from_mask_files
 from ovnni.data.layout import (
-    SPLIT_NAMES,
+    MASK_FOLDERS,
+    MASK_SUFFIXES,
     OutlierFolders,
+    by_role,
+    images_and_masks,
     named_folder,
     outlier_folders,
-    outlier_splits,
-    split_folders,
+    role_of,
+    unplaced_error,
+    users_corpus,
 )
-from ovnni.data.masks import Colour, MaskCoding, pair_by_name, split_of_pairs
-from ovnni.errors import OvnniError, check_number
-from ovnni.labels import VOID
+from ovnni.data.listing import contents, has_images, is_image, subfolders
+from ovnni.data.masks import pair_folders
+from ovnni.errors import OvnniError
 
-IMAGE_FOLDERS = ("images", "image", "imgs", "img")
-MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "annot")
-MASK_SUFFIXES = ("_mask", "-mask", "_label", "_labels", "_gt", "_L", "_P")
-TABLES = ("classes.csv", "class_dict.csv", "classes.txt")
-VOID_NAMES = ("void", "unlabelled", "unlabeled", "ignore")
-
-Classes = str | Sequence[str] | Mapping[str, int] | None
+Folders = dict[str, tuple[Path, Path]]
+"""Each split's images and masks."""
 
 
 def load(
     root: str,
     classes: Classes = None,
-    void: int | Sequence[int] | None = 255,
+    void: Void = "auto",
+    background: str = "auto",
     outliers: OutlierFolders = None,
+    group: str | None = None,
+    near_copies: bool = True,
     development: bool = False,
 ) -> Corpus:
-    top, findings = Path(str(root)).expanduser(), Findings()
-    folders = _folders(top)
-    names, coding = mask_coding(
-        _class_rows(top, classes), [void] if isinstance(void, int) else void
-    )
-    splits = {}
-    for name, (images, masks) in folders.items():
-        found = (
-            find_images(images, findings.notes),
-            images,
-            find_images(masks, findings.notes),
-            masks,
+    outlier_sets = outlier_folders(outliers)
+    excluded = [folder.resolve() for folder in outlier_sets.values()]
+    request = Request(Path(str(root)).expanduser(), classes, void, str(background), excluded)
+    readers = voc.read, cityscapes.read, labelme.read, _read_folders, yolo.read, coco.read
+    masked = next(filter(None, (read(request) for read in readers)), None)
+    if not masked:
+        raise OvnniError(
+            f"{request.top} needs images/ and masks/ folders, or train/ with those inside. Exports "
+            "as Pascal VOC, CVAT masks, labelme masks, COCO, YOLO and Cityscapes work as they are."
         )
-        splits[name] = split_of_pairs(
-            pair_by_name(*found, findings.problems, MASK_SUFFIXES), coding
+    return users_corpus(
+        request.top,
+        masked.classes,
+        masked.splits,
+        request.findings,
+        outlier_sets,
+        group,
+        development,
+        finds_near_copies=near_copies,
+        stored_as=masked.stored_as,
+        doubts=masked.doubts,
+    )
+
+
+def _read_folders(request: Request) -> Masked | None:
+    folders = _folders(request)
+    if not any(has_images(masks) for _, masks in folders.values()):
+        return None
+    if not (rows := class_rows(request)):
+        raise OvnniError(
+            f"There is no class table {request.top / 'classes.csv'}. Write one, or name the "
+            "classes in the order of their mask values: dataset.classes=[background,cat,dog]."
         )
-    return Corpus(
-        normalised_name(top.resolve().name),
-        names,
-        splits["train"],
-        splits.get("validation"),
-        splits.get("test"),
-        outlier_splits(outlier_folders(outliers), findings, development),
-        findings=findings,
-    )
+    _account_for_other_folders(request, [each for pair in folders.values() for each in pair])
+    pairs = {
+        role: pair_folders(images, masks, request.findings, MASK_SUFFIXES)
+        for role, (images, masks) in folders.items()
+    }
+    return from_mask_files(request, pairs, rows)
 
 
-def _folders(top: Path) -> dict[str, tuple[Path, Path]]:
-    """Each split's images and masks: images/[SPLIT], SPLIT/images, or SPLIT beside SPLIT_masks."""
-    if both := _images_and_masks(top):
-        images, masks = map(split_folders, both)
-        if images.keys() != masks.keys():
-            raise OvnniError(f"{both[0]} and {both[1]} do not have the same split folders.")
-        return {split: (images[split], masks[split]) for split in images}
-    found = {}
-    for split, names in SPLIT_NAMES.items():
-        if folder := named_folder(top, names):
-            siblings = [
-                f"{n}{gap}{kind}" for n in names for gap in ("", "_") for kind in MASK_FOLDERS
-            ]
-            beside = named_folder(top, siblings)
-            if not (pair := _images_and_masks(folder) or (beside and (folder, beside))):
-                raise OvnniError(
-                    f"Found no masks for {folder}. Give it images/ and masks/ folders."
-                )
-            found[split] = pair
-    if "train" not in found:
-        raise OvnniError(f"{top} needs images/ and masks/ folders, or train/ with those inside.")
-    return found
-
-
-def _images_and_masks(parent: Path) -> tuple[Path, Path] | None:
-    images, masks = named_folder(parent, IMAGE_FOLDERS), named_folder(parent, MASK_FOLDERS)
-    return (images, masks) if images and masks else None
-
-
-def _class_rows(top: Path, classes: Classes) -> list[ClassRow]:
-    if isinstance(classes, Mapping):
-        for name, value in classes.items():
-            check_number(f"dataset.classes is {{name: value}}, so '{name}'", value, whole=True)
-        return [ClassRow(normalised_name(str(name)), value) for name, value in classes.items()]
-    if classes is not None and not isinstance(classes, str | Path):
-        return [ClassRow(normalised_name(str(name))) for name in classes]
-    places = [Path(classes).expanduser(), top / classes] if classes else [top / t for t in TABLES]
-    if table := next(filter(Path.is_file, places), None):
-        return read_class_table(table)
-    raise OvnniError(
-        f"There is no class table {places[0]}. Write one, or name the classes in the order of "
-        "their mask values: dataset.classes=[background,cat,dog]."
-    )
-
-
-def mask_coding(rows: list[ClassRow], void: Sequence[int] | None) -> tuple[list[str], MaskCoding]:
-    """Rows with only a name count from 0. Rows that share a name are one class."""
-    if all(row.value is not None for row in rows):
-        rows = sorted(rows, key=lambda row: row.value or 0)
-    names = list(dict.fromkeys(row.name for row in rows if row.name.lower() not in VOID_NAMES))
-    values: dict[int, int] = {}
-    colours: dict[Colour, int] = {}
-    for place, row in enumerate(rows):
-        label = names.index(row.name) if row.name in names else VOID
-        value = place if row.value is None else row.value
-        if values.setdefault(value, label) != label:
-            raise OvnniError(f"The class '{row.name}' has the value {value}, as another does.")
-        if row.colour and colours.setdefault(row.colour, label) != label:
+def _folders(request: Request) -> Folders:
+    """images/[SPLIT], SPLIT/images, or SPLIT beside SPLIT_masks, in any mixture."""
+    top = request.top
+    folders = _within(*pair) if (pair := images_and_masks(top)) else {}
+    candidates = [each for each in subfolders(top) if each.resolve() not in request.excluded]
+    pairs = {each: pair for each in candidates if (pair := _pair_at(each))}
+    for role, folder in by_role(pairs).items():
+        if role in folders:
             raise OvnniError(
-                f"The class '{row.name}' has the colour {row.colour}, as another does."
+                f"{folders[role][0]} and {folder} have the same role. Keep one of them."
             )
-    if colours and rows[0].value is None:
-        return names, MaskCoding(colours=colours)  # The rows' order says nothing about the masks.
-    return names, MaskCoding(dict.fromkeys(void or [], VOID) | values, colours)
+        folders[role] = pairs[folder]
+    return folders
+
+
+def _pair_at(folder: Path) -> tuple[Path, Path] | None:
+    name = folder.name.lower()
+    stem = name.removesuffix("_images")
+    siblings = [f"{stem}{gap}{kind}" for gap in ("", "_") for kind in MASK_FOLDERS]
+    beside = named_folder(folder.parent, siblings)
+    return images_and_masks(folder) or ((folder, beside) if beside else None)
+
+
+def _within(images: Path, masks: Path) -> Folders:
+    """Split folders inside images/ and masks/, if there is one for training."""
+    if not any(role_of(folder.name) == "train" for folder in subfolders(images)):
+        held_back = [each for each in subfolders(images) if each.name.lower() in ("test", "val")]
+        if held_back:
+            raise OvnniError(
+                f"{held_back[0]} is a split. Move the other images to {images / 'train'}."
+            )
+        return {"train": (images, masks)}
+    image_folders, mask_folders = by_role(subfolders(images)), by_role(subfolders(masks))
+    if image_folders.keys() != mask_folders.keys() and has_images(masks):
+        raise OvnniError(f"{images} and {masks} do not have the same split folders.")
+    for entry in contents(images):
+        if entry not in image_folders.values() and (is_image(entry) or entry.is_dir()):
+            raise unplaced_error(entry)
+    return {
+        role: (image_folders[role], mask_folders[role])
+        for role in mask_folders
+        if role in image_folders
+    }
+
+
+def _account_for_other_folders(request: Request, used: Collection[Path]) -> None:
+    for folder in subfolders(request.top):
+        is_used = any(each.is_relative_to(folder) for each in used)
+        if is_used or folder.resolve() in request.excluded or not has_images(folder):
+            continue
+        if _pair_at(folder):
+            raise unplaced_error(folder)
+        if role_of(folder.name) in ("train", "validation"):
+            raise OvnniError(f"Found no masks for {folder}. Give it images/ and masks/ folders.")
+        request.findings.notes.append(f"Skipped {folder}: it has no images/ and masks/ folders.")

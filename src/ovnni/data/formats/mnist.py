@@ -10,7 +10,8 @@ from ovnni.data.benchmark import Corpus
 from ovnni.data.checks import Findings, checked
 from ovnni.data.download import Download, obtain
 from ovnni.data.formats import constructed
-from ovnni.data.images import find_images, image_files
+from ovnni.data.images import image_files
+from ovnni.data.listing import find_images
 from ovnni.data.split import Split
 from ovnni.errors import OvnniError, check_choice
 

@@ -5,8 +5,7 @@ from pathlib import Path
 from ovnni.data.benchmark import Corpus
 from ovnni.data.checks import Findings
 from ovnni.data.download import Download, obtain
-from ovnni.data.images import find_images
-from ovnni.data.masks import MaskCoding, pair_by_name, split_of_pairs
+from ovnni.data.masks import MaskCoding, pair_folders, split_of_pairs
 from ovnni.data.split import Split
 from ovnni.labels import OUTLIER
 
@@ -28,13 +27,7 @@ def load(root: str) -> Corpus:
     def split(archive: str, part: str) -> Split:
         folder = obtain(Path(root).expanduser() / archive, [ARCHIVES[archive]], inner=archive)
         images, masks = folder / "images" / part, folder / "annotations" / part
-        found = (
-            find_images(images, findings.notes),
-            images,
-            find_images(masks, findings.notes),
-            masks,
-        )
-        return split_of_pairs(pair_by_name(*found, findings.problems), CODING)
+        return split_of_pairs(pair_folders(images, masks, findings), CODING, ignore_alpha=True)
 
     splits = split("train", "training"), split("train", "validation"), split("test", "test")
     return Corpus("streethazards", CLASSES, *splits, has_outlier_labels=True, findings=findings)

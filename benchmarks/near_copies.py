@@ -1,0 +1,37 @@
+"""Time and memory of finding near-copies among generated images, a tenth of which have one."""
+
+import argparse
+import time
+from contextlib import closing
+
+import torch
+from torch.nn import functional as F
+
+from ovnni.data.near_copies import Thumbnails, near_copies
+from timing import machine, megabytes
+
+
+def main(count: int) -> None:
+    torch.manual_seed(0)
+    seconds, before, listed = 0.0, megabytes(), []
+    with closing(Thumbnails()) as thumbnails:
+        while len(listed) < count:
+            image = F.interpolate(torch.rand(1, 3, 24, 24), (232, 232), mode="bicubic")[0]
+            views = [image[:, :224, :224]]
+            if len(listed) % 11 == 0:
+                views.append(1.1 * image[:, 6:230, 4:228])
+            started = time.perf_counter()
+            listed += map(thumbnails.add, views)
+            seconds += time.perf_counter() - started
+        started = time.perf_counter()
+        pairs, _ = near_copies(thumbnails, listed)
+        seconds += time.perf_counter() - started
+    true = int(((pairs[:, 0] % 11 == 0) & (pairs.diff()[:, 0] == 1)).sum())
+    print(f"{machine()}; {count:,} images: {seconds:.1f} s, {megabytes() - before:.0f} MB more")
+    print(f"{true:,} of {-(-count // 11):,} copies found, and {len(pairs) - true} false pairs")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images", type=int)
+    main(parser.parse_args().images)

@@ -1,0 +1,70 @@
+"""Cityscapes (Cordts et al.), as published or as CVAT exports it."""
+
+from pathlib import Path
+
+from ovnni.data.class_table import ClassRow
+from ovnni.data.formats.bdd import CLASSES
+from ovnni.data.formats.masked import Masked, Request, from_mask_files
+from ovnni.data.layout import role_of
+from ovnni.data.listing import find_images, normalised_name, subfolders, walk
+from ovnni.data.masks import Pair, name_within
+from ovnni.data.text_table import read_text
+from ovnni.errors import OvnniError
+
+LABEL_IDS = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
+"""Of the 19 evaluated classes, which BDD shares. The other values below 34 are void."""
+
+
+def read(request: Request) -> Masked | None:
+    top, findings = request.top, request.findings
+    if not (top / "gtFine").is_dir():
+        return None
+    images = next(filter(Path.is_dir, [top / "leftImg8bit", top / "imgsFine/leftImg8bit"]), None)
+    if not images:
+        raise OvnniError(f"{top} has gtFine but no leftImg8bit folder.")
+    is_export = (top / "label_colors.txt").is_file()
+    pairs: dict[str, list[Pair]] = {}
+    for folder in subfolders(images):
+        role = role_of(folder.name) or "train"
+        if not is_export and role == "test":
+            findings.notes.append(f"Skipped {folder}: its labels are not public.")
+            continue
+        if not is_export and role == "validation":
+            findings.notes.append(f"{folder} serves as the test split.")
+            role = "test"
+        ending = "_gtFine_color.png" if is_export else "_gtFine_labelIds.png"
+        pairs.setdefault(role, []).extend(
+            _pairs(folder, top / "gtFine" / folder.name, ending, request)
+        )
+    if is_export:
+        return from_mask_files(request, pairs, _read_colours(top / "label_colors.txt"))
+    names = dict(zip(LABEL_IDS, CLASSES, strict=True))
+    return from_mask_files(request, pairs, [ClassRow(names.get(i, "void"), i) for i in range(34)])
+
+
+def _pairs(images: Path, masks: Path, ending: str, request: Request) -> list[Pair]:
+    unused = {path for path in walk(masks) if path.name.endswith(ending)}
+    pairs = []
+    for image in find_images(images, request.findings.notes):
+        mask = masks / (name_within(image, images).removesuffix("_leftImg8bit") + ending)
+        if mask.is_file():
+            pairs.append((image, mask))
+            unused.discard(mask)
+        else:
+            request.findings.problems.append(f"The image {image} has no mask {mask}.")
+    request.findings.problems += [
+        f"The mask {mask} has no image in {images}." for mask in sorted(unused)
+    ]
+    return pairs
+
+
+def _read_colours(path: Path) -> list[ClassRow]:
+    rows = []
+    for number, line in enumerate(read_text(path).splitlines(), start=1):
+        if line.strip() and not line.startswith("#"):
+            *levels, name = line.split(maxsplit=3)
+            if len(levels) != 3 or not all(map(str.isdecimal, levels)):
+                raise OvnniError(f"{path}, line {number}: expected a line like '128 64 128 road'.")
+            red, green, blue = map(int, levels)
+            rows.append(ClassRow(normalised_name(name.strip()), colour=(red, green, blue)))
+    return rows

@@ -1,0 +1,48 @@
+"""labelme's export of single images: a folder for each, with its own numbering of the classes."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from torch import Tensor
+
+from ovnni.data.formats.masked import USUAL_VOID, Masked, Request, class_names, label_of
+from ovnni.data.images import image_files
+from ovnni.data.layout import SPLIT_NAMES, role_of
+from ovnni.data.listing import normalised_name, walk
+from ovnni.data.masks import MaskCoding
+from ovnni.data.split import Lazy, Split
+from ovnni.data.text_table import read_text
+from ovnni.labels import VOID
+
+NAMES = "label_names.txt"
+
+
+def read(request: Request) -> Masked | None:
+    top = request.top
+    if not any(top.glob(f"*/{NAMES}")) and not any(top.glob(f"*/*/{NAMES}")):
+        return None
+    folders = [path.parent for path in walk(top) if path.name == NAMES]
+    names = {name for folder in folders for name in _names(folder)}
+    classes = class_names(sorted(names, key=lambda name: (name != "_background_", name)))
+    roles = [None if folder.parent == top else role_of(folder.parent.name) for folder in folders]
+    splits = {}
+    for role in SPLIT_NAMES:
+        chosen = [
+            each for each, named in zip(folders, roles, strict=True) if (named or "train") == role
+        ]
+        if chosen:
+            masks = Lazy(partial(_read_mask, classes), [each / "label.png" for each in chosen])
+            splits[role] = Split(image_files([each / "img.png" for each in chosen]), masks)
+    return Masked(classes, splits)
+
+
+def _names(folder: Path) -> list[str]:
+    return [
+        normalised_name(line.strip()) for line in read_text(folder / NAMES).strip().splitlines()
+    ]
+
+
+def _read_mask(classes: Sequence[str], path: Path) -> Tensor:
+    values = {value: label_of(name, classes) for value, name in enumerate(_names(path.parent))}
+    return MaskCoding({USUAL_VOID: VOID, **values}).read(path)

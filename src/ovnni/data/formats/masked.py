@@ -1,0 +1,120 @@
+"""What each format of segmentation labels gives, and how its classes are named."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ovnni.data.binary_masks import settled_coding
+from ovnni.data.checks import Findings
+from ovnni.data.class_table import ClassRow, read_class_table
+from ovnni.data.listing import normalised_name
+from ovnni.data.masks import Colour, MaskCoding, Pair, split_of_pairs
+from ovnni.data.split import Split
+from ovnni.errors import OvnniError, check_number
+from ovnni.labels import VOID
+
+TABLES = ("classes.csv", "class_dict.csv", "classes.txt", "class_names.txt", "labels.txt")
+VOID_NAMES = ("void", "unlabelled", "unlabeled", "ignore", "ignored", "__ignore__")
+USUAL_VOID = 255
+Classes = str | Sequence[str] | Mapping[str, int] | None
+Void = int | Sequence[int] | str | None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The user's folder and settings."""
+
+    top: Path
+    classes: Classes = None
+    void: Void = "auto"
+    background: str = "auto"
+    excluded: Sequence[Path] = ()
+    findings: Findings = field(default_factory=Findings)
+
+
+@dataclass(frozen=True)
+class Masked:
+    classes: list[str]
+    splits: dict[str, Split]
+    stored_as: dict[int, str] = field(default_factory=dict)
+    """Each label's values or colours."""
+    doubts: dict[int, str] = field(default_factory=dict)
+
+
+def from_mask_files(
+    request: Request, pairs: Mapping[str, Sequence[Pair]], rows: list[ClassRow]
+) -> Masked:
+    if request.void == "auto":
+        void: Sequence[int] = [USUAL_VOID]
+    else:
+        void = request.void if isinstance(request.void, list | tuple) else [request.void]  # type: ignore[list-item]
+        void = [value for value in void if value is not None]
+        for value in void:
+            check_number("dataset.void", value, whole=True)
+    names, coding = mask_coding(rows, void)
+    masks = [mask for listed in pairs.values() for _, mask in listed]
+    void_is_chosen = request.void != "auto" and USUAL_VOID in void
+    coding = settled_coding(coding, masks, request.findings, void_is_chosen=void_is_chosen)
+    splits = {role: split_of_pairs(listed, coding) for role, listed in pairs.items()}
+    doubts = {names.index(row.name): row.doubt for row in rows if row.doubt and row.name in names}
+    return Masked(names, splits, _stored_as(coding), doubts)
+
+
+def class_rows(request: Request, top: Path | None = None) -> list[ClassRow] | None:
+    """From `dataset.classes`, or else from a table at the top."""
+    classes, top = request.classes, top or request.top
+    if isinstance(classes, Mapping):
+        for name, value in classes.items():
+            check_number(f"dataset.classes is {{name: value}}, so '{name}'", value, whole=True)
+        return [ClassRow(normalised_name(str(name)), value) for name, value in classes.items()]
+    if classes is not None and not isinstance(classes, str | Path):
+        return [ClassRow(normalised_name(str(name))) for name in classes]
+    tables = [Path(classes).expanduser(), top / classes] if classes else [top / t for t in TABLES]
+    if table := next(filter(Path.is_file, tables), None):
+        return read_class_table(table)
+    if classes:
+        raise OvnniError(f"There is no class table {classes}.")
+    return None
+
+
+def class_names(names: Sequence[str]) -> list[str]:
+    """Each once, less those that mean unlabelled."""
+    return list(dict.fromkeys(name for name in names if name.lower() not in VOID_NAMES))
+
+
+def label_of(name: str, classes: Sequence[str]) -> int:
+    return classes.index(name) if name in classes else VOID
+
+
+def mask_coding(rows: list[ClassRow], void: Sequence[int] | None) -> tuple[list[str], MaskCoding]:
+    """Rows with only a name count from 0. Rows that share a name are one class."""
+    if all(row.value is not None for row in rows):
+        rows = sorted(rows, key=lambda row: row.value or 0)
+    elif rows[0].name == "__ignore__" and not rows[0].colour:
+        rows = rows[1:]  # labelme counts it as -1, and stores that as 255.
+    names = class_names([row.name for row in rows])
+    values: dict[int, int] = {}
+    colours: dict[Colour, int] = {}
+    for position, row in enumerate(rows):
+        label = label_of(row.name, names)
+        value = position if row.value is None else row.value
+        if values.setdefault(value, label) != label:
+            raise OvnniError(f"The class '{row.name}' has the value {value}, as another does.")
+        if row.colour and colours.setdefault(row.colour, label) != label:
+            raise OvnniError(
+                f"The class '{row.name}' has the colour {row.colour}, as another does."
+            )
+    if colours and rows[0].value is None:
+        return names, MaskCoding(colours=colours)  # The rows' order says nothing about the masks.
+    return names, MaskCoding(dict.fromkeys(void or [], VOID) | values, colours)
+
+
+def _stored_as(coding: MaskCoding) -> dict[int, str]:
+    texts = {}
+    for label in {*coding.values.values(), *coding.colours.values()}:
+        values = sorted(value for value, each in coding.values.items() if each == label)
+        is_range = len(values) > 3 and values[-1] - values[0] == len(values) - 1
+        parts = [f"{values[0]} to {values[-1]}"] if is_range else list(map(str, values))
+        parts += [f"#{bytes(c).hex()}" for c, each in coding.colours.items() if each == label]
+        texts[label] = ", ".join(parts if len(parts) <= 4 else [*parts[:3], "..."])
+    return texts

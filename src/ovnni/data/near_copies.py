@@ -1,0 +1,141 @@
+"""Finds images that show the same shot: shifted a little, exposed otherwise, or saved again.
+
+Two cheap descriptors of each image's thumbnail propose candidates. A pair then counts if the fine
+detail of the two agrees under some shift. Distinct objects of one kind share their outline, but
+not their detail.
+"""
+
+import tempfile
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+SIDE = 64
+MIN_SIDE = 32
+"""In smaller images, distinct objects look alike."""
+MAX_SHIFT = 8
+PADDED = SIDE + MAX_SHIFT
+CANDIDATES = 3
+"""For each image and descriptor."""
+SIMILARITY = 0.55
+SMALL_SIMILARITY = 0.88
+"""For images smaller than the thumbnail, whose detail is little more than their outline."""
+CHUNK = 256
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    row: int
+    is_enlarged: bool
+
+
+class Thumbnails:
+    """In a temporary file, so that memory does not grow with the number of images."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        self.lock = threading.Lock()
+        self.count = 0
+
+    def add(self, image: Tensor) -> Thumbnail | None:
+        """Of an image (C, H, W) of any type and range."""
+        if min(image.shape[1:]) < MIN_SIDE:
+            return None
+        step = max(1, min(image.shape[1:]) // (8 * SIDE))
+        grey = image.detach()[:, ::step, ::step].float().numpy().mean(0)
+        small = np.asarray(Image.fromarray(grey).resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+        span = float(small.max() - small.min()) or 1
+        content = np.nan_to_num((small - small.min()) / span * 255).round().astype("u1").tobytes()
+        with self.lock:
+            self.file.seek(self.count * SIDE**2)
+            self.file.write(content)
+            self.count += 1
+            return Thumbnail(self.count - 1, max(image.shape[1:]) < SIDE)
+
+    def read(self, rows: Tensor) -> Tensor:
+        """(N, 1, SIDE, SIDE), each standardised."""
+        content = bytearray()
+        for row in rows.tolist():
+            self.file.seek(row * SIDE**2)
+            content += self.file.read(SIDE**2)
+        images = torch.frombuffer(content, dtype=torch.uint8).view(-1, 1, SIDE, SIDE).float()
+        deviation, mean = torch.std_mean(images, (2, 3), keepdim=True)
+        return (images - mean) / (deviation + 1e-6)
+
+    def close(self) -> None:
+        self.file.close()
+
+
+def near_copies(thumbnails: Thumbnails, images: Sequence[Thumbnail]) -> tuple[Tensor, Tensor]:
+    """Pairs (P, 2) of indices into `images`, and each pair's similarity (P,), which is at most
+    1."""
+    if len(images) < 2:
+        return torch.empty(0, 2, dtype=torch.int64), torch.empty(0)
+    rows = torch.tensor([image.row for image in images])
+    described = [_descriptors(thumbnails.read(chunk)) for chunk in rows.split(CHUNK)]
+    proposed = [_nearest(torch.cat(kind)) for kind in zip(*described, strict=True)]
+    pairs = torch.cat(proposed).sort(1).values.unique(dim=0)
+    similarity = torch.cat(
+        [
+            _detail_agreement(
+                thumbnails.read(rows[chunk[:, 0]]), thumbnails.read(rows[chunk[:, 1]])
+            )
+            for chunk in pairs.split(CHUNK)
+        ]
+    )
+    is_small = torch.tensor([image.is_enlarged for image in images])[pairs].any(1)
+    is_near = similarity >= torch.where(is_small, SMALL_SIMILARITY, SIMILARITY)
+    return pairs[is_near], similarity[is_near]
+
+
+def _blurred(images: Tensor, deviation: float) -> Tensor:
+    axis = torch.arange(SIDE)
+    weights = (-((axis[:, None] - axis) / deviation).square() / 2).softmax(1)
+    weights = weights * (weights > 1e-6)  # Denormal numbers are slow.
+    return weights @ images @ weights.T
+
+
+def _detail(images: Tensor) -> Tensor:
+    """A band of fine detail, at even contrast all over, which exposure does not change."""
+    band = _blurred(images, 0.7) - _blurred(images, 2)
+    return band / (_blurred(band.square(), 3).sqrt() + 0.02)
+
+
+def _descriptors(images: Tensor) -> tuple[Tensor, Tensor]:
+    """Unit vectors: the coarse layout, and the detail's spectrum, which a shift does not change."""
+    layout = F.avg_pool2d(_blurred(images, 3)[..., 8:-8, 8:-8], 6).flatten(1)
+    window = torch.hann_window(SIDE, periodic=False).sqrt()
+    spectrum = torch.fft.rfft2(_detail(images) * window[:, None] * window).abs()
+    band = spectrum.roll(10, 2)[..., :20, 1:11].sqrt()
+    speckle = band - F.avg_pool2d(band, 5, 1, 2, count_include_pad=False)
+    return F.normalize(layout - layout.mean(1, True)), F.normalize(speckle.flatten(1))
+
+
+def _nearest(descriptors: Tensor) -> Tensor:
+    """(N, D) -> pairs of each row with its nearest others."""
+    pairs = []
+    for chunk in torch.arange(len(descriptors)).split(CHUNK):
+        cosines = descriptors[chunk] @ descriptors.T
+        cosines[torch.arange(len(chunk)), chunk] = -2
+        others = cosines.topk(min(CANDIDATES, len(descriptors) - 1)).indices
+        pairs.append(torch.stack([chunk[:, None].expand_as(others), others], 2).flatten(0, 1))
+    return torch.cat(pairs)
+
+
+def _detail_agreement(first: Tensor, second: Tensor) -> Tensor:
+    """The correlation of each pair's detail where they overlap, at the best shift."""
+    spectra = []
+    for images in (first, second):
+        inner = _detail(images)[:, 0, 2:-2, 2:-2]
+        unit = inner / (inner.norm(dim=(1, 2), keepdim=True) + 1e-6)
+        spectra.append(torch.fft.rfft2(unit, (PADDED, PADDED)))
+    shifts = torch.arange(-MAX_SHIFT, MAX_SHIFT + 1)
+    correlations = torch.fft.irfft2(spectra[0] * spectra[1].conj())[:, shifts[:, None], shifts]
+    overlap = 1 - shifts.abs() / (SIDE - 4)
+    return (correlations / (overlap[:, None] * overlap)).amax((1, 2)).clamp(max=1)

@@ -1,0 +1,60 @@
+"""What was understood of a data set, in a table and a few lines."""
+
+from ovnni.data.benchmark import Benchmark
+from ovnni.labels import OUTLIER, VOID
+from ovnni.report.markup import Table
+
+MAX_CLASSES = 100
+
+
+def census_table(benchmark: Benchmark) -> Table | None:
+    census = benchmark.census
+    if not census:
+        return None
+    names = {
+        label: f"{name} (held out)" if name in benchmark.settings.held_out else name
+        for label, name in enumerate(census.classes[:MAX_CLASSES])
+    }
+    if any(counts[0] for counts in census.counts.values()):
+        names[OUTLIER] = "(outliers)"
+    header = ["Class", *(role.capitalize() for role in census.counts)]
+    if benchmark.is_segmentation:
+        names[VOID] = "(void)"
+        header.insert(1, "Stored as")
+    rows = [[name, *_cells(benchmark, label)] for label, name in names.items()]
+    caption = " ".join(_sentences(benchmark))
+    return Table("The data", caption, header, rows, len(header) - len(census.counts))
+
+
+def _cells(benchmark: Benchmark, label: int) -> list[str]:
+    census = benchmark.census
+    assert census
+    counts = {role: each[label - OUTLIER] for role, each in census.counts.items()}
+    if benchmark.is_segmentation:
+        shares = [count / max(1, sum(census.counts[role])) for role, count in counts.items()]
+        return [census.stored_as.get(label, ""), *(f"{share:.2%}" for share in shares)]
+    is_held_out = label >= 0 and census.classes[label] in benchmark.settings.held_out
+    return [
+        "unused" if is_held_out and role != "test" else f"{count:,}"
+        for role, count in counts.items()
+    ]
+
+
+def _sentences(benchmark: Benchmark) -> list[str]:
+    census = benchmark.census
+    assert census
+    sentences = ["Images of each class."]
+    if benchmark.is_segmentation:
+        sizes = ", ".join(f"{len(getattr(benchmark, role)):,} {role}" for role in census.counts)
+        sentences = [f"Each class's share of the pixels. Images: {sizes}."]
+    if len(census.classes) > MAX_CLASSES:
+        sentences.append(f"There are {len(census.classes) - MAX_CLASSES:,} more classes.")
+    sentences += [f"Outliers '{name}': {len(each):,}." for name, each in benchmark.outliers.items()]
+    if sizes_of_groups := census.group_sizes:
+        sentences.append(
+            f"{sum(sizes_of_groups):,} images are in {len(sizes_of_groups):,} groups of related "
+            f"images, the largest of {sizes_of_groups[0]:,}; each group stays in one split."
+        )
+    elif census.is_users:
+        sentences.append("No images are grouped.")
+    return sentences
