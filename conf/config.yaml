@@ -29,7 +29,7 @@ paths:
 dataset:
   held_out: [] # Classes, by name, that become the outlier set `held_out`.
   unlabelled: ignore # `negative` trains one-vs-all members on held-out pixels: an ablation.
-  size: null # The networks' input [height, width].
+  size: null # The networks' input [height, width], or one side for that area in the images' shape.
   pixels: signed # unit, signed or imagenet. Pretrained timm weights bring their own.
   limit: null # Images to use of each split.
   development: false # Score on validation images, for tuning.
@@ -50,14 +50,14 @@ recipe:
   batch_size: 128
   optimizer: adam # adam, adamw or sgd
   learning_rate: 1.0e-3
-  schedule: one_cycle # constant, cosine, one_cycle or polynomial
+  schedule: one_cycle # constant, cosine, warm_cosine, one_cycle or polynomial
   weight_decay: 0
   decay_to_init: 0
   class_weights: false
   adversarial: 0
   precision: float32 # float32, bf16, float64, or auto: bf16 on a GPU that has it.
   tf32: false
-  augmentation: {flip: false, shift: 0, scale: null, crop: null, jitter: 0}
+  augmentation: {flip: false, shift: 0, scale: null, crop: null, jitter: 0, zoom: 0, rotate: 0}
 
 # For parallel=slurm. Any other argument of submitit's SlurmExecutor can be added with +.
 slurm:

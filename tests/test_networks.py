@@ -99,7 +99,7 @@ def test_a_trunk_runs_once_for_all_its_heads_and_features_keep_their_places(orde
 def test_the_last_layer_turns_features_into_logits(name, options):
     blueprint = Blueprint(Architecture(name, options), (3, 16, 32), 5)
     network = Network(name, blueprint, build(blueprint)).eval()
-    logits, features, _ = network.outputs(torch.randn(2, 3, 16, 32))
+    logits, features, *_ = network.outputs(torch.randn(2, 3, 16, 32))
     coarse = F.avg_pool2d(logits, 2) if name == "enet" else logits
     mapped = F.linear(features.movedim(1, -1), *network.last_layer()).movedim(-1, 1)
     torch.testing.assert_close(mapped, coarse, rtol=1e-4, atol=1e-4)

@@ -18,7 +18,7 @@ class CentredRule(ovnni.Rule):
         self.register_buffer("centre", torch.zeros(0), persistent=False)
 
     def forward(self, inputs):
-        logits, features, _ = self.network.outputs(inputs)
+        logits, features, *_ = self.network.outputs(inputs)
         distance = (features - self.centre).norm(dim=1) * self.gain + self.table["shift"]
         return ovnni.Scores(logits.log_softmax(1), -distance)
 

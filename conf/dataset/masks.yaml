@@ -1,9 +1,9 @@
 # @package _global_
 defaults:
-  - override /trunk: dinov2
+  - override /trunk: dinov2_dense
   - override /architecture: head
   - override /recipe: pixel_heads
-  - override /method: [mcp, max_logit, mahalanobis, ovnni, fast_ovnni]
+  - override /method: [mcp, max_logit, mahalanobis, ovnni, fast_ovnni, kernel_ovnni]
 
 name: masks
 dataset:
@@ -15,6 +15,6 @@ dataset:
   group: null # A regular expression. Images whose paths match it alike stay in one split.
   near_copies: true # Near-copies, found from their content, stay in one split.
   outliers: null # Folders of images in which every pixel is an outlier.
-  size: [252, 336]
+  size: 518 # About 518x518 pixels, in the images' own shape.
 init:
   sigma: 0.1

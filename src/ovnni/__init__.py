@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ovnni.devices.hardware import Hardware as Hardware
     from ovnni.errors import OvnniError as OvnniError
     from ovnni.inference.saving import load as load
+    from ovnni.member import Adaptation as Adaptation
     from ovnni.member import Architecture as Architecture
     from ovnni.member import Augmentation as Augmentation
     from ovnni.member import Init as Init
@@ -45,7 +46,7 @@ _NAMES_BY_MODULE = {
     "devices.hardware": ["Hardware"],
     "errors": ["OvnniError"],
     "inference.saving": ["load"],
-    "member": ["Architecture", "Augmentation", "Init", "Recipe"],
+    "member": ["Adaptation", "Architecture", "Augmentation", "Init", "Recipe"],
     "methods.detector": ["Detector"],
     "methods.method": ["Method"],
     "methods.reader": ["Reader", "Rows", "with_confidence_map"],

@@ -16,7 +16,7 @@ from ovnni.data.benchmark import Corpus, DataSettings
 from ovnni.devices.hardware import Hardware
 from ovnni.errors import OvnniError, check_choice
 from ovnni.inference.saving import load
-from ovnni.member import SINE_INIT, Architecture, Init, Recipe
+from ovnni.member import SINE_INIT, Adaptation, Architecture, Init, Recipe
 from ovnni.methods import METHODS, Method
 from ovnni.networks.factory import import_path
 from ovnni.predictors.predictor import Predictor
@@ -51,6 +51,7 @@ def compare(
     network: Callable[[int], nn.Module] | Architecture | None = None,
     trained: nn.Module | None = None,
     trunk: Architecture | None = None,
+    adaptation: Adaptation | None = None,
     recipe: Recipe | None = None,
     init: Init = SINE_INIT,
     held_out: Sequence[str] = (),
@@ -78,6 +79,8 @@ def compare(
         )
     if trained is not None and trunk:
         raise OvnniError("Pass `trained` or `trunk`: a trained network is its heads' trunk.")
+    if adaptation and not trunk:
+        raise OvnniError("`adaptation` needs a `trunk` to adapt.")
     architecture = _of_factory(network) if callable(network) else network
     trained_architecture = None if trained is None else _as_architecture(trained)
     recipe = recipe or Recipe()
@@ -88,6 +91,7 @@ def compare(
         methods=methods,
         architecture=architecture or (Architecture("mlp") if trunk else None),
         trunk=trunk,
+        adaptation=adaptation,
         trained=trained_architecture,
         recipe=recipe,
         init=init,
@@ -100,6 +104,7 @@ def compare(
             "init": asdict(init),
             "methods": repr(methods),
             "trunk": repr(trunk),
+            "adaptation": adaptation and repr(adaptation),
             "keep": keep,
         },
     )

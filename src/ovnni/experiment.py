@@ -21,11 +21,13 @@ from ovnni.evaluation.loop import Evaluation, evaluate
 from ovnni.files import atomic_write, write_text
 from ovnni.fitting import SCALED, fit
 from ovnni.inference.saving import save
-from ovnni.member import Architecture, Init, Member, Recipe, with_ancestors
+from ovnni.member import Adaptation, Architecture, Init, Member, Recipe, with_ancestors
 from ovnni.methods import Method, Setup
-from ovnni.networks.factory import pretrained_scale
-from ovnni.predictors.calibration import calibrate
+from ovnni.methods.recommendation import recommended
+from ovnni.metrics.confusion import by_class
+from ovnni.predictors.calibration import calibrate, with_threshold
 from ovnni.predictors.predictor import Predictor
+from ovnni.preparation import adapted, can_adapt, with_folds, with_pretrained_pixels
 from ovnni.report.figures import draw_all
 from ovnni.report.page import write_report
 from ovnni.report.run_record import Cost, RunRecord
@@ -50,6 +52,8 @@ class Experiment:
     recipe: Recipe
     init: Init = field(default_factory=Init)
     trunk: Architecture | None = None
+    adaptation: Adaptation | None = None
+    """How the trunk trains. Without one, it is frozen."""
     trained: Architecture | None = None
     """Builds the user's trained network, which becomes the all-vs-all member."""
     studies: Sequence[Study] = ()
@@ -91,6 +95,14 @@ class _Run:
     hardware: Hardware
     out: Path
 
+    @property
+    def benchmarks(self) -> list[Benchmark]:
+        """All that members train on. The first is the one for the models that are saved."""
+        trunks = replace(
+            self.experiment.benchmark, preprocessing=self.setup.benchmark.preprocessing
+        )
+        return [*(each.benchmark for each in self.setup.with_its_folds), trunks]
+
 
 def run(
     experiment: Experiment, out: Path, store: Store, hardware: Hardware, watcher: Watcher
@@ -105,11 +117,14 @@ def run(
     members = {name: method.members(setup) for name, method in experiment.methods.items()}
     wanted = [
         *members.values(),
+        *(method.members(fold) for fold in setup.folds for method in experiment.methods.values()),
         *(study.members(setup, experiment.methods) for study in experiment.studies),
     ]
     plan = (torchrun_world() or World()).from_first(
         lambda: make_plan((member for group in wanted for member in group), store)
     )
+    for note in _how_it_is_fitted(experiment, setup):
+        watcher.note(note)
     watcher.planned(plan)
     planned = _Run(experiment, setup, members, plan, store, hardware, out)
 
@@ -117,7 +132,7 @@ def run(
         from ovnni.training.slurm import Cluster
 
         cluster = Cluster(hardware, out / "slurm", watcher)
-        cluster.train(plan, setup.benchmark, store)
+        cluster.train(plan, planned.benchmarks, store)
         trained = replace(
             planned, plan=Plan([], with_ancestors([*plan.to_train, *plan.reused]), [])
         )
@@ -127,13 +142,8 @@ def run(
 
 
 def make_setup(experiment: Experiment, hardware: Hardware) -> Setup:
-    benchmark, trunk = experiment.benchmark, experiment.trunk
-    first = trunk or experiment.architecture
-    if first and (scale := pretrained_scale(first)):
-        if benchmark.preprocessing.channels != len(scale[0]):
-            scale = tuple((sum(values) / len(values),) for values in scale)
-        preprocessing = replace(benchmark.preprocessing, mean=scale[0], deviation=scale[1])
-        benchmark = replace(benchmark, preprocessing=preprocessing)
+    trunk, adaptation = experiment.trunk, experiment.adaptation
+    benchmark = with_pretrained_pixels(experiment.benchmark, trunk, experiment.architecture)
     setup = Setup(
         benchmark,
         experiment.architecture,
@@ -143,13 +153,38 @@ def make_setup(experiment: Experiment, hardware: Hardware) -> Setup:
         replicas=world_size(hardware) if hardware.parallel == "ddp" else 1,
     )
     if trunk:
-        dense = trunk.with_options(dense=benchmark.is_segmentation)
-        setup = replace(setup, trunk=setup.frozen("trunk", dense))
+        member = setup.frozen("trunk", trunk.with_options(dense=benchmark.is_segmentation))
+        if adaptation and benchmark.is_segmentation:
+            raise OvnniError("trunk.adapt is for whole images. Use trunk=dinov2_dense for masks.")
+        if adaptation and can_adapt(benchmark, adaptation):
+            member = adapted(member, adaptation, setup, hardware.fastest_precision)
+        setup = replace(setup, trunk=member)
     if experiment.trained:
         setup = replace(
             setup, given=setup.frozen("your network", experiment.trained, setup.classes)
         )
-    return setup
+    needs_validation = experiment.recipe.callbacks or any(
+        method.may_fit_on_validation for method in experiment.methods.values()
+    )
+    is_users = benchmark.census and benchmark.census.is_users
+    can_pool = is_users and not needs_validation and not benchmark.settings.development
+    return with_folds(setup) if can_pool else setup
+
+
+def _how_it_is_fitted(experiment: Experiment, setup: Setup) -> list[str]:
+    notes = []
+    if experiment.adaptation and setup.trunk and not setup.trunk.adaptation:
+        notes.append("There are too few images to adapt the trunk, so it stays as pretrained.")
+    scored = sum(len(fold.benchmark.validation) for fold in setup.folds)
+    if len(setup.folds) > 1:
+        notes.append(
+            f"The heads train on all {len(setup.benchmark.train):,} images that are not for "
+            f"testing. Thresholds come from {scored:,} of them, each scored by heads that did not "
+            "see it."
+        )
+    elif setup.folds:
+        notes.append(f"Thresholds come from all {scored:,} validation and calibration images.")
+    return notes
 
 
 def _on_each_rank(planned: _Run, watcher: Watcher, world: World) -> RunRecord | None:
@@ -160,11 +195,20 @@ def _on_each_rank(planned: _Run, watcher: Watcher, world: World) -> RunRecord | 
     runner = Runner(device, planned.store, hardware.reading_workers, watcher)
 
     started = time.monotonic()
-    train(planned.plan, Workshop(benchmark, runner, watcher, hardware.compile), world)
+    train(
+        planned.plan,
+        Workshop(benchmark, runner, watcher, hardware.compile, planned.benchmarks),
+        world,
+    )
     trained = time.monotonic()
     with float_settings(), torch.no_grad():
         predictors = fit(experiment.methods, setup, runner, experiment.temperature_scaling)
-        predictors = calibrate(predictors, benchmark.calibration, runner, experiment.keep)
+        if setup.folds:
+            predictors = {
+                name: with_threshold(each, experiment.keep) for name, each in predictors.items()
+            }
+        else:
+            predictors = calibrate(predictors, benchmark.calibration, runner, experiment.keep)
         evaluations = evaluate(predictors, benchmark.scored, runner, world)
         if world.rank:
             return None
@@ -193,9 +237,16 @@ def _record(
     folder: Path,
 ) -> RunRecord:
     """Also draws the figures and runs the studies."""
-    experiment, benchmark = planned.experiment, planned.setup.benchmark
+    experiment, benchmark = planned.experiment, planned.benchmarks[-1]
     recorded = {name: getattr(experiment, name) for name in RECORDED}
     record = RunRecord.about(benchmark, runner.device, **recorded)
+    record.notes = [*_how_it_is_fitted(experiment, planned.setup), *record.notes]
+    record.recommended = recommended(predictors)
+    scored = [fold.benchmark.validation for fold in planned.setup.folds] or [benchmark.calibration]
+    record.threshold_images = sum(map(len, scored))
+    record.by_class = {
+        name: by_class(each.confusion, benchmark.classes) for name, each in evaluations.items()
+    }
     record.add_members([*planned.plan.reused, *planned.plan.to_train], planned.store)
     record.costs = _costs(planned, predictors, runner.device)
     record.results, record.differences = with_intervals(

@@ -3,18 +3,25 @@
 from collections.abc import Collection, Mapping
 
 import torch
+from torch import Tensor
 
-from ovnni.errors import OvnniError
-from ovnni.inference.description import Builder, Describer
+from ovnni.inference.round_trip import as_saved
 from ovnni.methods import Method, Setup
 from ovnni.methods.reader import Reader
-from ovnni.predictors.calibration import fit_confidence_map, fit_temperature
+from ovnni.prediction import Scores
+from ovnni.predictors.calibration import (
+    fit_class_levels,
+    fit_confidence_map,
+    fit_temperature,
+    with_certainties,
+)
 from ovnni.predictors.predictor import Predictor
 from ovnni.predictors.rule import Rule
 from ovnni.runner import Runner
-from ovnni.seeds import generator
 
 SCALED = "_scaled"
+HeldBack = dict[str, tuple[Scores, Tensor]]
+"""Each method's scores on known data that it was not fitted on, and the labels."""
 
 
 @torch.no_grad()
@@ -25,72 +32,85 @@ def fit(
     temperature_scaling: Collection[str] = (),
 ) -> dict[str, Predictor]:
     """The methods' members must be in the runner's store. Those named in `temperature_scaling`
-    also give a predictor `<name>_scaled`."""
+    also give a predictor `<name>_scaled`. If the setup has folds, each predictor holds its
+    certainties on them, from which `with_threshold` can choose."""
+    benchmark, reader = setup.benchmark, _reader(setup, runner)
+    rules = _rules(methods, setup, reader)
+    if setup.folds:
+        held_back = _on_folds(methods, rules, setup, runner)
+    else:
+        adjusted = [n for n in rules if rules[n].needs_confidence_map or n in temperature_scaling]
+        held_back = reader.on_validation({name: rules[name] for name in adjusted})
+
+    predictors = {}
+    for method, rule in rules.items():
+        finished: Mapping[str, tuple[Rule, Scores | None]] = {method: (rule, None)}
+        if method in held_back:
+            finished = _finished(method, rule, *held_back[method], method in temperature_scaling)
+        for name, (final_rule, scores) in finished.items():
+            predictors[name] = Predictor(
+                final_rule,
+                benchmark.preprocessing,
+                benchmark.classes,
+                method=name,
+                is_segmentation=benchmark.is_segmentation,
+            )
+            if setup.folds and scores:
+                predictors[name] = with_certainties(
+                    predictors[name], scores.certainty, _groups(setup)
+                )
+    return predictors
+
+
+def _reader(setup: Setup, runner: Runner) -> Reader:
     benchmark = setup.benchmark
-    reader = Reader(benchmark.train, benchmark.validation, benchmark.preprocessing, runner)
+    return Reader(benchmark.train, benchmark.validation, benchmark.preprocessing, runner)
+
+
+def _rules(methods: Mapping[str, Method], setup: Setup, reader: Reader) -> dict[str, Rule]:
     rules = {}
     for name, method in methods.items():
-        networks = [runner.network(member) for member in method.members(setup)]
-        rule = method.rule(networks, setup, reader).to(runner.device).eval()
-        rules[name] = _as_saved(rule, name, reader)
-    return {
-        name: Predictor(
-            rule,
-            benchmark.preprocessing,
-            benchmark.classes,
-            method=name,
-            is_segmentation=benchmark.is_segmentation,
-        )
-        for name, rule in _with_confidences(rules, reader, temperature_scaling).items()
-    }
+        networks = [reader.runner.network(member) for member in method.members(setup)]
+        rule = method.rule(networks, setup, reader).to(reader.device).eval()
+        rules[name] = as_saved(rule, name, reader.preprocessing, reader.device)
+    return rules
 
 
-def _with_confidences(
-    rules: Mapping[str, Rule], reader: Reader, temperature_scaling: Collection[str]
-) -> dict[str, Rule]:
-    validated = reader.on_validation(
-        {
-            n: rule
-            for n, rule in rules.items()
-            if rule.needs_confidence_map or n in temperature_scaling
-        }
-    )
-    finished = {}
-    for name, rule in rules.items():
-        finished[name] = rule
-        if name in validated:
-            scores, labels = validated[name]
-            if rule.needs_confidence_map:
-                finished[name] = rescaled = fit_confidence_map(rule, scores, labels)
-                scores = rescaled.rescale(scores)
-            if name in temperature_scaling:
-                finished[name + SCALED] = fit_temperature(finished[name], scores, labels)
+def _on_folds(
+    methods: Mapping[str, Method], rules: Mapping[str, Rule], setup: Setup, runner: Runner
+) -> HeldBack:
+    by_fold = []
+    for fold in setup.folds:
+        reader = _reader(fold, runner)
+        is_same_fit = fold.benchmark.train is setup.benchmark.train
+        fold_rules = rules if is_same_fit else _rules(methods, fold, reader)
+        by_fold.append(reader.on_validation(fold_rules, at_input_size=True))
+    joined = {}
+    for name in methods:
+        scores, labels = zip(*(each[name] for each in by_fold), strict=True)
+        joined[name] = Scores(*map(torch.cat, zip(*scores, strict=True))), torch.cat(labels)
+    return joined
+
+
+def _groups(setup: Setup) -> int | None:
+    """How many independent images the folds' scores stand for. Pixels are not counted."""
+    if setup.benchmark.is_segmentation:
+        return None
+    return sum(len(fold.benchmark.validation.group_numbers.unique()) for fold in setup.folds)
+
+
+def _finished(
+    name: str, rule: Rule, scores: Scores, labels: Tensor, is_tempered: bool
+) -> dict[str, tuple[Rule, Scores]]:
+    """The rule with its confidence, and its scores then."""
+    needs_confidence_map = rule.needs_confidence_map
+    if rule.levels_classes and (levelled := fit_class_levels(rule, scores, labels)):
+        rule, scores = levelled, levelled.adjust(scores)
+    if needs_confidence_map:
+        rescaled = fit_confidence_map(rule, scores, labels)
+        rule, scores = rescaled, rescaled.adjust(scores)
+    finished = {name: (rule, scores)}
+    if is_tempered:
+        tempered = fit_temperature(rule, scores, labels)
+        finished[name + SCALED] = tempered, tempered.adjust(scores)
     return finished
-
-
-def _as_saved(rule: Rule, method: str, reader: Reader) -> Rule:
-    """A rule from outside ovnni is made again from its description, so that what is evaluated is
-    what will be saved. If that changes its answers, something of it would have been lost."""
-    describer = Describer()
-    described = describer.describe(rule)
-    if not describer.outside_rules:
-        return rule
-    architectures = [network.blueprint.architecture for network in describer.networks]
-    factories = {each.name: each.factory for each in architectures if each.factory}
-    builder = Builder(describer.tensors, {**describer.outside_rules, **factories})
-    for network in describer.network_descriptions:
-        builder.add_network(network)
-    reloaded = builder.make(described).to(reader.device).eval()
-
-    noise = torch.rand(2, *reader.preprocessing.shape, generator=generator("probe"))
-    inputs = reader.preprocessing.normalise(noise.to(reader.device))
-    advice = "Keep all that it learns in its arguments, or in tensors and numbers of its own."
-    expected = rule(inputs)
-    try:
-        torch.testing.assert_close(reloaded(inputs), expected, rtol=1e-3, atol=1e-3, equal_nan=True)
-    except Exception as error:
-        raise OvnniError(
-            f"The rule of {method} would answer differently once saved. {advice}"
-        ) from error
-    builder.networks = describer.networks  # The shared ones, whose passes are remembered.
-    return builder.make(described).to(reader.device).eval()

@@ -12,6 +12,7 @@ from ovnni.errors import OvnniError, check_choice, check_like_defaults, check_nu
 from ovnni.files import digest
 
 STORE_FORMAT = 1
+SCHEDULES = ("constant", "cosine", "one_cycle", "polynomial", "warm_cosine")
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,14 @@ class Augmentation:
     jitter: float = 0
     """Brightness, contrast and saturation change by up to this share."""
 
+    zoom: float = 0
+    """Each side of a random crop is shorter by up to this share."""
+    rotate: float = 0
+    """By up to this many degrees either way."""
+
     def __post_init__(self) -> None:
+        check_number("recipe.augmentation.zoom", self.zoom, below=1)
+        check_number("recipe.augmentation.rotate", self.rotate, below=181)
         check_like_defaults("recipe.augmentation", vars(self), {"flip": False})
         check_number("recipe.augmentation.shift", self.shift, whole=True)
         check_number("recipe.augmentation.jitter", self.jitter)
@@ -127,7 +135,7 @@ class Recipe:
         flags = dict.fromkeys(["class_weights", "track_weights", "tf32"], False)
         check_like_defaults("recipe", vars(self), flags)
         check_choice("optimizer", self.optimizer, ["adam", "adamw", "sgd"])
-        check_choice("schedule", self.schedule, ["constant", "cosine", "one_cycle", "polynomial"])
+        check_choice("schedule", self.schedule, SCHEDULES)
         check_choice("precision", self.precision, ["auto", "float32", "bf16", "float64"])
 
     @property
@@ -152,9 +160,36 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class Adaptation:
+    """How a pretrained trunk trains on the known classes, before any head does."""
+
+    layers: int = 10
+    """So many of the last layers train."""
+    steps: int = 200
+    """About so many, in whole epochs, of which there is at least one."""
+    max_epochs: int = 14
+    batch_size: int = 16
+    learning_rate: float = 1e-4
+    """Of the last layer."""
+    layer_decay: float = 0.85
+    retention: float = 1
+    """The weight of keeping the pretrained features recoverable."""
+    augmentation: Augmentation = Augmentation(jitter=0.2, zoom=0.3, rotate=10)
+    min_held_back: int = field(default=30, compare=False)
+    """With fewer images or groups held back for the threshold, the trunk stays frozen."""
+
+    def __post_init__(self) -> None:
+        for name in ("layers", "steps", "max_epochs", "batch_size", "min_held_back"):
+            check_number(f"trunk.adapt.{name}", getattr(self, name), minimum=1, whole=True)
+        for name in ("learning_rate", "layer_decay", "retention"):
+            check_number(f"trunk.adapt.{name}", getattr(self, name))
+
+
+@dataclass(frozen=True)
 class Objective:
     kind: str
-    """`all_vs_all`, `one_vs_all`, `confidence` (ConfidNet), `regression` or `frozen`."""
+    """`all_vs_all`, `one_vs_all`, `confidence` (ConfidNet), `regression`, `adaptation` or
+    `frozen`."""
     classes: tuple[int, ...] = ()
     """One-vs-all: the positive class of each output."""
     unlabelled_negative: bool = False
@@ -184,10 +219,11 @@ class Member:
     """The member whose features are this one's inputs."""
     parent: "Member | None" = None
     """The classifier that a ConfidNet judges, or else the member that this one starts from."""
+    adaptation: Adaptation | None = None
     feature_shape: tuple[int, ...] = field(default=(), compare=False)
     parameters: int = field(default=0, compare=False)
     flops: int = field(default=0, compare=False)
-    """Roughly, of its whole training."""
+    """Roughly, of its whole training. For a frozen member, which has none, of one pass."""
 
     @cached_property
     def description(self) -> dict[str, Any]:

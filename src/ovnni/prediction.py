@@ -31,6 +31,11 @@ class Prediction(NamedTuple):
     log_scores: Tensor
 
 
+def as_rows(maps: Tensor) -> Tensor:
+    """(B, C, ...) -> (N, C), a row for each image or position."""
+    return maps.movedim(1, -1).flatten(0, -2)
+
+
 def resize_maps(maps: Tensor, size: Sequence[int]) -> Tensor:
     """(B, C, h, w) -> (B, C, *size), bilinear. (B, C) passes unchanged."""
     if maps.ndim == 2:

@@ -21,11 +21,12 @@ def to_unit(images: Tensor) -> Tensor:
     return images / 255 if images.dtype == torch.uint8 else images.float()
 
 
-def resize_images(images: Tensor, size: tuple[int, int]) -> Tensor:
+def resize_images(images: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Tensor:
     """(B, C, H, W) -> (B, C, *size). It does not round, so that an exported graph can match it."""
     if all(isinstance(side, int) for side in images.shape[2:]) and images.shape[2:] == size:
         return images
-    return F.interpolate(to_unit(images), size, mode="bilinear", antialias=True)
+    resized = F.interpolate(to_unit(images), size, mode=mode, antialias=True)
+    return resized.clamp(0, 1) if images.dtype == torch.uint8 and mode == "bicubic" else resized
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Preprocessing:
     deviation: tuple[float, ...]
     levels: tuple[int, int] | None = None
     """Black and white, in images of more than 8 bits. By default, 0 and 65535."""
+    interpolation: str = "bilinear"
 
     @property
     def description(self) -> dict[str, Any]:
@@ -54,7 +56,7 @@ class Preprocessing:
         return max(1, BATCH_PIXELS // max(512, prod(self.size)))
 
     def resize(self, images: Tensor) -> Tensor:
-        return resize_images(self.in_8_bits(images), self.size)
+        return resize_images(self.in_8_bits(images), self.size, self.interpolation)
 
     def in_8_bits(self, images: Tensor) -> Tensor:
         """Wider integers become uint8, and other images pass unchanged."""

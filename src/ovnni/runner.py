@@ -16,6 +16,7 @@ from ovnni.labels import is_known, resize_labels
 from ovnni.member import Member
 from ovnni.networks.factory import build
 from ovnni.networks.network import Memo, Network, Outputs, network_uses, remembering
+from ovnni.prediction import as_rows
 from ovnni.preprocessing import Preprocessing
 from ovnni.progress import Progress
 from ovnni.seeds import generator, seeded
@@ -225,4 +226,4 @@ class _Sampler:
 
 def _rows(maps: Tensor, grid_axes: int) -> Tensor:
     has_channels = maps.ndim > 1 + grid_axes
-    return maps.movedim(1, -1).flatten(0, -2) if has_channels else maps.flatten()
+    return as_rows(maps) if has_channels else maps.flatten()

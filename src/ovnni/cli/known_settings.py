@@ -32,7 +32,7 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
 def _known_settings() -> list[str]:
     known = yaml.safe_load((CONF / "config.yaml").read_bytes())
     del known["defaults"], known["hydra"]
-    examples = ["trainer/default", "logger/wandb", "architecture/mlp", "trunk/dinov2"]
+    examples = ["trainer/default", "logger/wandb", "architecture/mlp", "trunk/dinov2_adapted"]
     for example in examples:
         known[example.partition("/")[0]] = yaml.safe_load((CONF / f"{example}.yaml").read_bytes())
     for example in ("folder", "masks"):

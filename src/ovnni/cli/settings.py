@@ -13,7 +13,7 @@ from ovnni.data.benchmark import Benchmark, DataSettings
 from ovnni.devices.hardware import Hardware
 from ovnni.errors import OvnniError, check_choice, check_like_defaults
 from ovnni.experiment import Experiment
-from ovnni.member import Architecture, Init, Recipe
+from ovnni.member import Adaptation, Architecture, Augmentation, Init, Recipe
 from ovnni.methods import METHODS
 from ovnni.networks.factory import with_defaults
 from ovnni.studies import STUDIES
@@ -32,12 +32,14 @@ def read_hardware(settings: Mapping[str, Any]) -> Hardware:
 
 def read_experiment(settings: Mapping[str, Any]) -> Experiment:
     """The data comes last, so that a mistyped setting does not wait for it."""
-    scaled, trunk = settings["temperature_scaling"], settings["trunk"]
+    scaled, trunk = settings["temperature_scaling"], dict(settings["trunk"] or {})
+    adapt = trunk.pop("adapt", None)
     return Experiment(
         methods=_named(settings.get("method"), METHODS, "method"),
         studies=list(_named(settings.get("study"), STUDIES, "study").values()),
         architecture=_architecture(settings["architecture"]),
         trunk=_architecture({"name": "encoder", **trunk}) if trunk else None,
+        adaptation=_adaptation(adapt) if adapt else None,
         recipe=Recipe(callbacks=read_callbacks(settings["callbacks"] or {})).changed(
             settings["recipe"]
         ),
@@ -67,6 +69,13 @@ def read_benchmark(dataset: Mapping[str, Any]) -> Benchmark:
 def _architecture(settings: Mapping[str, Any]) -> Architecture:
     options = {key: value for key, value in settings.items() if key != "name"}
     return with_defaults(Architecture(settings["name"], options))
+
+
+def _adaptation(settings: Mapping[str, Any]) -> Adaptation:
+    augmentation = _called(
+        Augmentation, settings.get("augmentation") or {}, "trunk.adapt.augmentation"
+    )
+    return _called(Adaptation, {**settings, "augmentation": augmentation}, "trunk.adapt")
 
 
 def _named(

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from math import ceil
+from math import ceil, sqrt
+from statistics import median
 
 import torch
 
@@ -17,6 +18,10 @@ from ovnni.data.splitting import Splits, four_splits, indices_by_class
 from ovnni.errors import OvnniError, check_choice
 from ovnni.labels import OUTLIER, is_known
 from ovnni.preprocessing import PIXEL_SCALES, Preprocessing
+
+PATCH = 14
+"""DINOv2's."""
+MAX_ASPECT = 8
 
 
 def held_out_indices(classes: Sequence[str], held_out: Sequence[str] | str | None) -> list[int]:
@@ -182,10 +187,22 @@ def _preprocessing(corpus: Corpus, train: Split, settings: DataSettings) -> Prep
     mean, deviation = PIXEL_SCALES[settings.pixels]
     if len(mean) not in (1, channels):
         raise OvnniError(f"dataset.pixels={settings.pixels} needs colour images.")
-    height, width = settings.size or size
+    if isinstance(settings.size, int):
+        inspections = filter(None, map(corpus.findings.inspections.get, train.sources))
+        aspect = median([each.aspect for each in inspections] or [size[1] / size[0]])
+        height, width = _in_shape(settings.size, aspect)
+    else:
+        height, width = settings.size or size
     return Preprocessing(
         channels, (height, width), mean, deviation, _levels(train, corpus.findings)
     )
+
+
+def _in_shape(side: int, aspect: float) -> tuple[int, int]:
+    """In whole patches, with about the area of a square of that side."""
+    stretch = sqrt(min(max(aspect, 1 / MAX_ASPECT), MAX_ASPECT))
+    rows, columns = round(side / stretch / PATCH), round(side * stretch / PATCH)
+    return PATCH * max(1, rows), PATCH * max(1, columns)
 
 
 def _levels(train: Split, findings: Findings) -> tuple[int, int] | None:

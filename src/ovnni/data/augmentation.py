@@ -1,5 +1,7 @@
 """Random changes to training batches. They draw from torch's global CPU generator."""
 
+from math import radians
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -8,6 +10,7 @@ from torchvision.transforms import v2
 
 from ovnni.labels import VOID, resize_labels
 from ovnni.member import Augmentation
+from ovnni.preprocessing import to_unit
 
 
 def augment(images: Tensor, labels: Tensor, how: Augmentation) -> tuple[Tensor, Tensor]:
@@ -16,6 +19,8 @@ def augment(images: Tensor, labels: Tensor, how: Augmentation) -> tuple[Tensor, 
         samples = [_one_sample(*sample, how) for sample in zip(images, labels, strict=True)]
         images, labels = (torch.stack(each) for each in zip(*samples, strict=True))
     has_masks = labels.ndim == 3
+    if how.zoom or how.rotate:
+        images, labels = _zoomed_and_rotated(images, labels, how)
     if how.flip:
         flipped = (torch.rand(len(images), 1, 1) < 0.5).to(images.device)
         images = torch.where(flipped[:, None], images.flip(3), images)
@@ -24,6 +29,25 @@ def augment(images: Tensor, labels: Tensor, how: Augmentation) -> tuple[Tensor, 
         offsets = torch.randint(2 * how.shift + 1, (2, len(images), 1)).to(images.device)
         images = _shifted(images, offsets, how.shift, 0)
         labels = _shifted(labels[:, None], offsets, how.shift, VOID)[:, 0] if has_masks else labels
+    return images, labels
+
+
+def _zoomed_and_rotated(images: Tensor, labels: Tensor, how: Augmentation) -> tuple[Tensor, Tensor]:
+    count, _, height, width = images.shape
+    size, angle, stretch, across, down = torch.rand(5, count)
+    size = 1 - how.zoom * size
+    angle, stretch = (2 * angle - 1) * radians(how.rotate), ((2 * stretch - 1) * how.zoom / 3).exp()
+    cos, sin, aspect = size * angle.cos(), size * angle.sin(), height / width
+    entries = [
+        *(cos * stretch, -sin * aspect, (2 * across - 1) * (1 - size)),
+        *(sin / aspect, cos / stretch, (2 * down - 1) * (1 - size)),
+    ]
+    matrices = torch.stack(entries, 1).view(count, 2, 3).to(images.device)
+    grid = F.affine_grid(matrices, list(images.shape), align_corners=False)
+    images = F.grid_sample(to_unit(images), grid, "bilinear", "reflection", align_corners=False)
+    if labels.ndim == 3:
+        masks = F.grid_sample(labels[:, None].float(), grid, "nearest", "reflection", False)
+        labels = masks[:, 0].to(labels.dtype)
     return images, labels
 
 

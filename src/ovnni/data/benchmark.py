@@ -66,8 +66,9 @@ class DataSettings:
 
     held_out: Sequence[str] = ()
     unlabelled: str = "ignore"
-    size: Sequence[int] | None = None
-    """The networks' input height and width. By default, the first training image's."""
+    size: Sequence[int] | int | None = None
+    """The networks' input height and width. By default, the first training image's. One number is
+    the side of a square, whose area the inputs get in the shape of the training images."""
     pixels: str = "signed"
     limit: int | None = None
     """Use about this many images of each split."""
@@ -81,9 +82,13 @@ class DataSettings:
         check_like_defaults("dataset", vars(self), {"development": False, "split_seed": 0})
         if self.limit is not None:
             check_number("dataset.limit", self.limit, minimum=4, whole=True)
-        if self.size is not None:
+        if isinstance(self.size, int):
+            check_number("dataset.size", self.size, minimum=14, below=8001, whole=True)
+        elif self.size is not None:
             if not isinstance(self.size, Sequence) or len(self.size) != 2:
-                raise OvnniError(f"dataset.size must be [height,width], not {self.size}.")
+                raise OvnniError(
+                    f"dataset.size must be [height,width] or one number, not {self.size}."
+                )
             for side in self.size:
                 check_number("A side in dataset.size", side, minimum=1, below=8001, whole=True)
 

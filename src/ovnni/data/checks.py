@@ -30,6 +30,8 @@ class Inspection:
     """What reading one sample showed."""
 
     image_digest: str
+    aspect: float
+    """Width over height."""
     was_turned: bool
     thumbnail: Thumbnail | None
     levels: tuple[int, int] | None
@@ -122,7 +124,13 @@ def _inspect(split: Split, thumbnails: Thumbnails | None, index: int) -> Inspect
         return error.with_traceback(None)
     image = decoded.pixels
     thumbnail = thumbnails.add(image) if thumbnails else None
-    inspection = Inspection(digest(image), decoded.was_turned, thumbnail, _levels(image))
+    inspection = Inspection(
+        digest(image),
+        image.shape[2] / image.shape[1],
+        decoded.was_turned,
+        thumbnail,
+        _levels(image),
+    )
     if mask is None:
         return inspection
     assert isinstance(masks, Lazy)

@@ -105,6 +105,15 @@ def _by_position(corpus: Corpus, seed: int) -> Splits:
     return Splits(train, halves[0], halves[1], test)
 
 
+def fold_numbers(split: Split, folds: int) -> Tensor:
+    """Each image's fold. A group stays whole, and each class's groups are dealt out in turn."""
+    groups = split.group_numbers.tolist()
+    fold_of_group: dict[int, int] = {}
+    for index in torch.cat(indices_by_class(split)).tolist():
+        fold_of_group.setdefault(groups[index], len(fold_of_group) % folds)
+    return torch.tensor([fold_of_group[group] for group in groups])
+
+
 def indices_by_class(split: Split) -> list[Tensor]:
     strata = split.strata
     return list(strata.argsort(stable=True).split(strata.unique(return_counts=True)[1].tolist()))

@@ -10,6 +10,7 @@ import torch
 
 from ovnni.errors import OvnniError, check_choice, check_number
 from ovnni.member import Recipe
+from ovnni.networks.encoder import has_fast_bf16
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,13 @@ class Hardware:
     def reading_workers(self) -> int:
         spare = 0 if self.kind == "cpu" else min(8, (os.cpu_count() or 1) // self.devices - 1)
         return max(0, spare) if self.workers is None else self.workers
+
+    @property
+    def fastest_precision(self) -> str:
+        """Of a large transformer, which gains from bf16 on a CPU as well."""
+        if self.parallel == "slurm":
+            return "bf16" if self.kind == "cuda" else "float32"
+        return "bf16" if has_fast_bf16(self.device()) else "float32"
 
     def resolved(self, recipe: Recipe) -> Recipe:
         """The recipe as it will really run, so that a key names the arithmetic that was used."""

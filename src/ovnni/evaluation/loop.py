@@ -22,6 +22,7 @@ from ovnni.training.trainer import make_trainer
 class Evaluation:
     values: Values
     records: np.ndarray
+    confusion: np.ndarray
 
 
 class Evaluator(LightningModule):
@@ -36,7 +37,8 @@ class Evaluator(LightningModule):
         _, batch = part_and_batch
         with batch.sharing():
             return {
-                name: each.finite_scores(batch.inputs) for name, each in self.predictors.items()
+                name: each.rule.finite_scores(batch.inputs, name)
+                for name, each in self.predictors.items()
             }
 
 
@@ -77,4 +79,6 @@ def _merged(callback: MethodMetrics, world: World) -> Evaluation:
     for rank, state in enumerate(states):
         if rank != world.rank:
             scoreboard.merge_state(state)
-    return Evaluation(scoreboard.compute(), records.joined(list(shards)))
+    return Evaluation(
+        scoreboard.compute(), records.joined(list(shards)), scoreboard.confusion.numpy()
+    )

@@ -34,6 +34,7 @@ def save(predictor: Predictor, folder: Path) -> None:
         "threshold": None if predictor.threshold == -inf else predictor.threshold,
         "keep": predictor.keep,
         "calibration_certainties": certainties,
+        "calibration_groups": predictor.calibration_groups,
         "weights_digest": digest_tensors(tensors),
         "rule": rule,
         "networks": describer.network_descriptions,
@@ -71,6 +72,7 @@ def load(folder: str | Path, *, code: Code | None = None, allow_imports: bool = 
             threshold=-inf if saved["threshold"] is None else saved["threshold"],
             keep=saved["keep"],
             calibration_certainties=builder.make(saved.get("calibration_certainties")),
+            calibration_groups=saved.get("calibration_groups"),
         )
     except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError, OSError) as error:
         raise OvnniError(f"The model in {folder} cannot be loaded: {error}") from error

@@ -23,7 +23,7 @@ class ConfidNetRule(Rule, saved_as="confidnet"):
         self.classifier, self.head = classifier, head
 
     def forward(self, inputs: Tensor) -> Scores:
-        logits, features, _ = self.classifier.outputs(inputs)
+        logits, features, *_ = self.classifier.outputs(inputs)
         log_odds = self.head.body(features)
         return Scores(logits.log_softmax(1), resize_maps(log_odds, logits.shape[2:])[:, 0])
 

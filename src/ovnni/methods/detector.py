@@ -9,7 +9,7 @@ from ovnni.methods.method import Method
 from ovnni.methods.reader import FeatureKind, Reader, Rows
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.prediction import Scores, resize_maps
+from ovnni.prediction import Scores, as_rows, resize_maps
 from ovnni.predictors.rule import RULES, Rule
 
 Fitted = dict[str, Tensor | float]
@@ -18,7 +18,7 @@ Fitted = dict[str, Tensor | float]
 class Detector(Method):
     """The label is the all-vs-all network's. A subclass says how certain that is."""
 
-    reads: ClassVar[FeatureKind | Literal["logits"]] = "features"
+    reads: ClassVar[Literal["features", "embedding", "logits"]] = "features"
     """What `features` are: the last layer's input; for "embedding" the trunk's output, where there
     is a trunk; and for "logits" nothing, which keeps pixels on the logits' finer grid."""
     saved_as: ClassVar[str | None] = None
@@ -73,18 +73,13 @@ class DetectorRule(Rule):
         outputs = self.network.outputs(inputs)
         logits = outputs.logits
         if self.detector.reads == "logits":
-            rows = _rows(logits)
+            rows = as_rows(logits)
             certainty = self.detector.certainty(rows, rows[:, :0], **self.fitted)
             return Scores(logits.log_softmax(1), certainty.reshape(-1, *logits.shape[2:]))
         features = getattr(outputs, self.detector.reads)
         grid = features.shape[2:]
         certainty = self.detector.certainty(
-            _rows(resize_maps(logits, grid)), _rows(features), **self.fitted
+            as_rows(resize_maps(logits, grid)), as_rows(features), **self.fitted
         )
         maps = resize_maps(certainty.reshape(-1, 1, *grid), logits.shape[2:])
         return Scores(logits.log_softmax(1), maps[:, 0])
-
-
-def _rows(maps: Tensor) -> Tensor:
-    """(B, C, ...) -> (N, C)."""
-    return maps.movedim(1, -1).flatten(0, -2)

@@ -51,7 +51,7 @@ class FastOvnniRule(Rule, saved_as="fast_ovnni"):
     for all-vs-all logits z."""
 
     needs_confidence_map = True
-    is_log_odds = True
+    levels_classes = True
     prototypes: Tensor
 
     def __init__(
@@ -62,16 +62,16 @@ class FastOvnniRule(Rule, saved_as="fast_ovnni"):
         self.register_buffer("prototypes", prototypes)
 
     def forward(self, inputs: Tensor) -> Scores:
-        logits, _, embedding = self.network.outputs(inputs)
+        logits, _, embedding, _ = self.network.outputs(inputs)
         distance = prototype_distance(embedding, self.prototypes)
         one_vs_all = (
             evidence(logits, resize_maps(distance, logits.shape[2:]), self.slope) - self.offset
         )
         log_scores, certainty = equation_2(one_vs_all, logits.log_softmax(1))
-        return Scores(log_scores, _smoothed(certainty) if self.smooth else certainty)
+        return Scores(log_scores, smoothed(certainty) if self.smooth else certainty)
 
 
-def _smoothed(maps: Tensor) -> Tensor:
+def smoothed(maps: Tensor) -> Tensor:
     """(B, h, w), averaged with its own 3x3 binomial blur."""
     taps = maps.new_tensor([0.25, 0.5, 0.25])
     padded = F.pad(maps[:, None], [1] * 4, mode="replicate")

@@ -23,6 +23,11 @@ class Method:
     is_for_pixels: ClassVar[bool] = True
     """Whether it also works on masks."""
 
+    @property
+    def may_fit_on_validation(self) -> bool:
+        """If so, the validation images cannot also serve for the threshold."""
+        return not type(self).rule.__module__.startswith("ovnni.")
+
     def adjusted(self, setup: Setup) -> Setup:
         """With this method's `architecture` and `recipe`."""
         return setup.changed(self.architecture, self.recipe)

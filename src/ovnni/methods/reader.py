@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal, Self
 
 import torch
@@ -21,7 +22,7 @@ from ovnni.store.members import Entry
 
 TRAINING_ROWS = 60_000
 VALIDATION_ROWS = 100_000
-FeatureKind = Literal["features", "embedding"]
+FeatureKind = Literal["features", "embedding", "early"]
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Reader:
         def on_one_grid(outputs: Outputs) -> Maps:
             logits = resize_maps(outputs.logits, outputs.features.shape[2:])
             if network.trunk:
-                return logits, outputs.features, outputs.embedding
+                return logits, outputs.features, outputs.embedding, outputs.early
             return logits, outputs.features
 
         def last_layer() -> tuple[Tensor, Tensor]:
@@ -80,15 +81,26 @@ class Reader:
                 network, self.train, self.preprocessing, on_one_grid, TRAINING_ROWS
             )
         sample = self._samples[network]
-        features = sample.values[1] if kind == "features" else sample.values[-1]
-        return Rows(sample.values[0], features, sample.labels, last_layer)
+        logits, features, *of_trunk = sample.values
+        embedding, early = of_trunk or (features, features[:, :0])
+        chosen = {"features": features, "embedding": embedding, "early": early}[kind]
+        return Rows(logits, chosen, sample.labels, last_layer)
 
-    def on_validation(self, rules: Mapping[str, Rule]) -> dict[str, tuple[Scores, Tensor]]:
+    def on_validation(
+        self, rules: Mapping[str, Rule], *, at_input_size: bool = False
+    ) -> dict[str, tuple[Scores, Tensor]]:
         """Each rule's scores as rows, and their labels, from one pass."""
         if not rules:
             return {}
+
+        def scores(name: str, inputs: Tensor) -> Maps:
+            log_scores, certainty = rules[name].finite_scores(inputs, name)
+            size = inputs.shape[2:] if at_input_size else certainty.shape[1:]
+            return resize_maps(log_scores, size), resize_maps(certainty[:, None], size)[:, 0]
+
+        computations = {name: partial(scores, name) for name in rules}
         samples = self.runner.sample(
-            self.validation, self.preprocessing, rules, rules.values(), VALIDATION_ROWS
+            self.validation, self.preprocessing, computations, rules.values(), VALIDATION_ROWS
         )
         if not all(len(sample.labels) for sample in samples.values()):
             raise OvnniError("The validation images have no known label to fit a confidence on.")
@@ -98,5 +110,5 @@ class Reader:
 def with_confidence_map(rule: Rule, reader: Reader) -> Rule:
     """`rule` with its certainty mapped to the log-odds of being right, for use within a method.
     A rule that only has to end up that way can set `needs_confidence_map`, and share the pass."""
-    scores, labels = reader.on_validation({"": rule.to(reader.device).eval()})[""]
+    scores, labels = reader.on_validation({"the rule": rule.to(reader.device).eval()})["the rule"]
     return fit_confidence_map(rule, scores, labels)

@@ -31,11 +31,17 @@ class Setup:
     """The user's trained network, which stands in for the all-vs-all member."""
     init: Init = field(default_factory=Init)
     label: str = ""
+    folds: tuple["Setup", ...] = ()
+    """If there are any, their validation splits give the scores for confidences and thresholds."""
     _surveys: dict[tuple[str, int], Survey] = field(default_factory=dict)
 
     @property
     def classes(self) -> int:
         return len(self.benchmark.classes)
+
+    @property
+    def with_its_folds(self) -> list["Setup"]:
+        return [self, *self.folds]
 
     def all_vs_all(self, index: int = 0) -> Member:
         if self.given and index == 0:
@@ -125,6 +131,7 @@ class Setup:
             Objective("frozen"),
             feature_shape=surveyed.feature_shape,
             parameters=surveyed.parameters,
+            flops=surveyed.flops,
         )
 
     def changed(
@@ -134,7 +141,9 @@ class Setup:
         if not architecture and not recipe:
             return self
         changed = self.architecture and self.architecture.with_options(**architecture or {})
-        label = self.label or f"{next(iter(architecture or recipe or ()))} "
+        label = self.label
+        if not label or label.endswith(": "):
+            label += f"{next(iter(architecture or recipe or ()))} "
         new_recipe = self.recipe.changed(recipe or {})
         return replace(self, architecture=changed, recipe=new_recipe, given=None, label=label)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ovnni.metrics.accuracy import mean_iou
 from ovnni.metrics.calibration import BINS, calibration_error
+from ovnni.metrics.confusion import count_into
 from ovnni.metrics.detection import detection_metrics, failure_metrics
 from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG, Outcomes
 from ovnni.metrics.ranking import RankedCounts, exact_counts
@@ -26,6 +27,8 @@ Totals = Mapping[str, np.ndarray]
 class Scoreboard(RankedCounts):
     """For `pixels`, each update is one image and ranks are streamed. `centre` is a typical
     certainty: streaming is precise relative to the score, so an offset would cost resolution."""
+
+    confusion: Tensor
 
     def __init__(
         self,
@@ -51,6 +54,7 @@ class Scoreboard(RankedCounts):
             self.add_state(
                 name, torch.zeros(shape, dtype=torch.int64 if is_count else torch.float64), "sum"
             )
+        self.add_state("confusion", torch.zeros(classes + 1, classes, 2, dtype=torch.int64), "sum")
         self._image_sums: dict[str, Tensor] = {}
         self._image_scores: dict[int, list[np.ndarray]] = defaultdict(list)
 
@@ -65,6 +69,7 @@ class Scoreboard(RankedCounts):
             self.centre - outcomes.certainty if self.streaming else -outcomes.certainty,
             outcomes.group,
         )
+        count_into(self.confusion, outcomes)
         for name, value in outcomes.sums(self.groups, self.classes).items():
             self._image_sums[name] = self._image_sums.get(name, 0) + value
         if self.streaming and self.outlier_sets:

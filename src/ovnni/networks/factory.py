@@ -12,9 +12,9 @@ from ovnni.errors import OvnniError, check_choice, check_like_defaults
 from ovnni.member import Architecture, Blueprint
 from ovnni.networks.confidence_head import confidence_head
 from ovnni.networks.convnet import ConvNet
+from ovnni.networks.encoder import Encoder
 from ovnni.networks.enet import enet
 from ovnni.networks.libraries import (
-    Encoder,
     cifar_resnet,
     smp_scale,
     smp_segmenter,
@@ -93,12 +93,27 @@ def build(blueprint: Blueprint, *, pretrained: bool = False) -> nn.Module:
 
 def pretrained_scale(architecture: Architecture) -> tuple[tuple[float, ...], ...] | None:
     """The pixel mean and deviation that a pretrained model expects."""
+    match _pretrained_model(architecture):
+        case "timm", model:
+            settings = timm_settings(model)
+            return tuple(settings.mean), tuple(settings.std)
+        case "smp", model:
+            return smp_scale(model)
+    return None
+
+
+def pretrained_interpolation(architecture: Architecture) -> str:
+    """How its training images were resized."""
+    library, model = _pretrained_model(architecture)
+    is_bicubic = library == "timm" and timm_settings(model).interpolation == "bicubic"
+    return "bicubic" if is_bicubic else "bilinear"
+
+
+def _pretrained_model(architecture: Architecture) -> tuple[str | None, str]:
+    """The library that has its weights, if any, and its name there."""
     options = with_defaults(architecture).options
     if is_users(architecture) or not options.get("pretrained"):
-        return None
+        return None, ""
     model = options.get("encoder", options["model"])
     from_smp = architecture.name == "smp" or options.get("library") == "smp"
-    if from_smp and not model.startswith("tu-"):
-        return smp_scale(model)
-    settings = timm_settings(model.removeprefix("tu-"))
-    return tuple(settings.mean), tuple(settings.std)
+    return "smp" if from_smp and not model.startswith("tu-") else "timm", model.removeprefix("tu-")

@@ -1,14 +1,11 @@
 """Networks from timm and segmentation-models-pytorch (smp). Both are slow to import."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ovnni.errors import OvnniError, check_choice
 from ovnni.networks.any_size import AnySize
-from ovnni.prediction import resize_maps
 
 
 def timm_settings(model: str) -> Any:
@@ -96,46 +93,7 @@ def smp_segmenter(
     return AnySize(segmenter, stride=8 if is_pspnet else 32)
 
 
-class Encoder(nn.Module):
-    """A trunk: (B, C, H, W) -> pooled features (B, D), or if `dense` a map (B, D, h, w) that joins
-    the given `layers` at the finest of their resolutions."""
+def smp_encoder(name: str, channels: int, pretrained: bool) -> nn.Module:
+    from segmentation_models_pytorch.encoders import get_encoder
 
-    def __init__(
-        self,
-        input_shape: tuple[int, ...],
-        outputs: int,
-        model: str = "vit_small_patch14_dinov2.lvd142m",
-        library: str = "timm",
-        pretrained: bool = True,
-        layers: Sequence[int] = (-1,),
-        dense: bool = False,
-    ) -> None:
-        super().__init__()
-        check_choice("trunk library", library, ["timm", "smp"])
-        self.library, self.layers, self.dense = library, list(layers), dense
-        if library == "timm":
-            self.model = timm_classifier(input_shape, outputs, model, pretrained)
-            patch = getattr(getattr(self.model, "patch_embed", None), "patch_size", (1, 1))
-            if dense and any(
-                side % step for side, step in zip(input_shape[1:], patch, strict=True)
-            ):
-                # It would drop the last rows and columns, and its map would be off the image.
-                raise OvnniError(f"For {model}, dataset.size must be in multiples of {patch[0]}.")
-        else:
-            from segmentation_models_pytorch.encoders import get_encoder
-
-            self.model = get_encoder(model, input_shape[0], weights=_smp_weights(model, pretrained))
-
-    def forward(self, images: Tensor) -> Tensor:
-        if self.library == "smp":
-            stages = self.model(images)
-            maps = [stages[layer] for layer in self.layers]
-        elif self.dense:
-            maps = self.model.forward_intermediates(
-                images, indices=self.layers, norm=True, intermediates_only=True
-            )
-        else:
-            return self.model(images)
-        finest = max(each.shape[2:] for each in maps)
-        joined = torch.cat([resize_maps(each, finest) for each in maps], 1)
-        return joined if self.dense else joined.mean((2, 3))
+    return get_encoder(name, channels, weights=_smp_weights(name, pretrained))

@@ -22,10 +22,12 @@ class Outputs(NamedTuple):
     """(B, D, ...): what goes into a classifier's last layer, or an encoder's output."""
     embedding: Tensor
     """(B, E, ...): the trunk's features if there is a trunk, and else `features`."""
+    early: Tensor
+    """(B, F, ...): those of the trunk's early layers. F is 0 unless the trunk gives them."""
 
     @classmethod
     def of_encoder(cls, features: Tensor) -> "Outputs":
-        return cls(features[:, :0], features, features)
+        return cls(features[:, :0], features, features, features[:, :0])
 
 
 @dataclass
@@ -91,7 +93,10 @@ class Network(nn.Module):
         if self.is_encoder:
             return Outputs.of_encoder(self.body(body_inputs))
         logits, features = logits_and_features(self.body, body_inputs)
-        return Outputs(logits, features, body_inputs if self.trunk else features)
+        if not self.trunk:
+            return Outputs(logits, features, features, features[:, :0])
+        width = body_inputs.shape[1] - getattr(self.trunk.body, "early_width", 0)
+        return Outputs(logits, features, body_inputs[:, :width], body_inputs[:, width:])
 
 
 def network_uses(modules: Iterable[nn.Module]) -> Counter[Network]:

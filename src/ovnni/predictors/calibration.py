@@ -2,38 +2,67 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from math import exp, floor, inf
+from math import exp, floor, log
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ovnni.data.split import Split
-from ovnni.errors import OvnniError
+from ovnni.errors import OvnniError, check_number
 from ovnni.prediction import Scores, resize_maps
 from ovnni.predictors.predictor import Predictor, by_preprocessing
-from ovnni.predictors.rule import Rule, softmax_scores
+from ovnni.predictors.rule import Rule, argmax_classes, softmax_scores
 from ovnni.runner import Runner
 
 THRESHOLD_SAMPLES = 500_000
 SAVED_CERTAINTIES = 4096
+USUAL_SLOPE = 1.2
+"""Of the log-odds of being right, for each deviation of the certainty."""
+USUAL_REJECTED = 0.05
+MOST_REJECTED_OF_A_CLASS = 0.15
 
 
-class Rescaled(Rule, saved_as="rescaled"):
+class Adjusted(Rule):
+    """A rule whose scores are changed afterwards."""
+
+    rule: Rule
+
+    def forward(self, inputs: Tensor) -> Scores:
+        return self.adjust(self.rule(inputs))
+
+    def adjust(self, scores: Scores) -> Scores:
+        raise NotImplementedError
+
+
+class Levelled(Adjusted, saved_as="levelled"):
+    """Adds the predicted class's own `lifts` (K,) to the certainty."""
+
+    lifts: Tensor
+
+    def __init__(self, rule: Rule, lifts: Tensor) -> None:
+        super().__init__()
+        self.rule = rule
+        self.register_buffer("lifts", lifts)
+
+    def adjust(self, scores: Scores) -> Scores:
+        labels = argmax_classes(scores.log_scores)[:, 0]
+        return Scores(scores.log_scores, scores.certainty + self.lifts[labels])
+
+
+class Rescaled(Adjusted, saved_as="rescaled"):
     """confidence = sigmoid(slope x certainty + offset), with a positive slope."""
 
     def __init__(self, rule: Rule, slope: float, offset: float) -> None:
         super().__init__()
         self.rule, self.slope, self.offset = rule, slope, offset
 
-    def forward(self, inputs: Tensor) -> Scores:
-        return self.rescale(self.rule(inputs))
-
-    def rescale(self, scores: Scores) -> Scores:
+    def adjust(self, scores: Scores) -> Scores:
         return Scores(scores.log_scores, self.slope * scores.certainty + self.offset)
 
 
-class Tempered(Rule, saved_as="tempered"):
+class Tempered(Adjusted, saved_as="tempered"):
     """Temperature scaling (Guo et al. 2017). Where the confidence is not the largest softmax, its
     log-odds have a temperature of their own."""
 
@@ -42,25 +71,51 @@ class Tempered(Rule, saved_as="tempered"):
         self.rule, self.temperature = rule, temperature
         self.certainty_temperature = certainty_temperature
 
-    def forward(self, inputs: Tensor) -> Scores:
-        log_scores, certainty = self.rule(inputs)
-        log_scores = (log_scores / self.temperature).log_softmax(1)
+    def adjust(self, scores: Scores) -> Scores:
+        log_scores = (scores.log_scores / self.temperature).log_softmax(1)
         if self.rule.is_softmax:
             return softmax_scores(log_scores)
-        return Scores(log_scores, certainty / self.certainty_temperature)
+        return Scores(log_scores, scores.certainty / self.certainty_temperature)
+
+
+def fit_class_levels(rule: Rule, scores: Scores, labels: Tensor) -> Levelled | None:
+    """A rare or varied class lies further from its training data than the others, and one threshold
+    would reject much of it. Each such class is lifted until the usual threshold keeps most of its
+    right predictions. None if no class needs that."""
+    predicted, certainty = scores.log_scores.argmax(1), scores.certainty
+    lifts = torch.zeros(scores.log_scores.shape[1])
+    lows = {}
+    for label in labels[predicted == labels].unique().tolist():
+        right = certainty[(labels == label) & (predicted == label)]
+        if len(right) > 1:
+            # The second lowest at least, so that one odd image lifts nothing.
+            lows[label] = right.kthvalue(
+                max(2, round(MOST_REJECTED_OF_A_CLASS * len(right)))
+            ).values
+    for _ in range(5):  # Each lift raises the threshold a little.
+        threshold = (certainty + lifts[predicted]).quantile(USUAL_REJECTED)
+        for label, low in lows.items():
+            lifts[label] = (threshold - low).clamp(min=0)
+    return Levelled(rule, lifts) if lifts.any() else None
 
 
 def fit_confidence_map(rule: Rule, scores: Scores, labels: Tensor) -> Rescaled:
-    """For a score that is no probability: the sigmoid of the standardised score, shifted until the
-    mean confidence is the accuracy. Being monotone, it changes no ranking. Log-odds have
-    the right scale already, and are only shifted."""
-    from scipy.optimize import brentq
+    """Platt scaling, for a score that is no probability. Being monotone, it changes no ranking. A
+    prior holds the slope near its usual value where there are few mistakes to fit it on."""
+    from scipy.optimize import minimize
 
-    certainty, accuracy = scores.certainty.double(), _rightness(scores, labels).mean()
-    slope = 1.0 if rule.is_log_odds else 1 / (float(certainty.std(correction=0)) or 1)
-    centred = slope * (certainty - certainty.mean())
-    shift = brentq(lambda by: float((centred + by).sigmoid().mean() - accuracy), -1e6, 1e6)
-    return Rescaled(rule, slope, shift - slope * float(certainty.mean()))
+    certainty, right = scores.certainty.double(), _rightness(scores, labels)
+    centre, deviation = float(certainty.median()), float(certainty.std(correction=0)) or 1.0
+    standard = (certainty - centre) / deviation
+
+    def loss(parameters: np.ndarray) -> float:
+        log_slope, shift = parameters.tolist()
+        misfit = F.binary_cross_entropy_with_logits(exp(log_slope) * standard + shift, right)
+        return float(misfit) + 2 * (log_slope - log(USUAL_SLOPE)) ** 2 / len(labels)
+
+    log_slope, shift = minimize(loss, [0, 2], bounds=[(-1.5, 2.5), (-20, 20)], tol=1e-12).x.tolist()
+    slope = exp(log_slope) / deviation
+    return Rescaled(rule, slope, shift - slope * centre)
 
 
 def fit_temperature(rule: Rule, scores: Scores, labels: Tensor) -> Tempered:
@@ -87,11 +142,47 @@ def _best_temperature(loss: Callable[[float], Tensor]) -> float:
     return exp(minimize_scalar(lambda log: float(loss(exp(log))), bounds=(-4, 6)).x)
 
 
-def conformal_threshold(certainties: Tensor, keep: float) -> float:
-    """The split-conformal quantile: a new input that is exchangeable with these n falls below their
-    k-th smallest with probability at most k / (n + 1). With too few, nothing is rejected."""
-    rank = floor((len(certainties) + 1) * (1 - keep) + 1e-9)
-    return float(torch.kthvalue(certainties, rank).values) if rank else -inf
+def threshold_for(certainties: Tensor, keep: float, groups: int | None = None) -> float:
+    """A new input like n others falls below their k-th smallest with probability k / (n + 1). The
+    threshold is at that rank: rounded down, which is the split-conformal quantile, or between ranks
+    if the certainties are known to come from so many `groups`.
+
+    Below the second rank it would hang on one image, or not exist. There it is extrapolated from
+    the second and the middle rank, as for an exponential tail."""
+    values, count = certainties.double().numpy(), groups or len(certainties)
+    rank = (count + 1) * (1 - keep) + 1e-9
+
+    def at(rank: float) -> float:
+        return float(np.quantile(values, min(1, (rank - 0.5) / count), method="hazen"))
+
+    if rank >= 2:
+        return at(rank) if groups else float(torch.kthvalue(certainties, floor(rank)).values)
+    low = 2 if count > 4 else 1
+    middle = max(low + 1, (count + 1) / 2)
+    scale = (at(middle) - at(low)) / log(middle / low)
+    return at(low) - scale * log(low / rank)
+
+
+def with_certainties(predictor: Predictor, certainties: Tensor, groups: int | None) -> Predictor:
+    """Keeps them, or evenly spaced ones of many, for choosing a threshold."""
+    if not len(certainties):
+        raise OvnniError("The calibration images have no known label to choose a threshold on.")
+    count = min(SAVED_CERTAINTIES, len(certainties))
+    ranks = torch.linspace(0, len(certainties) - 1, count, dtype=torch.float64).round().long()
+    kept = certainties.sort().values[ranks]
+    return predictor.changed(calibration_certainties=kept, calibration_groups=groups)
+
+
+def with_threshold(predictor: Predictor, keep: float) -> Predictor:
+    """From the certainties that it holds."""
+    check_number("The share to keep", keep, minimum=0.01, below=1)
+    if predictor.calibration_certainties is None:
+        raise OvnniError(
+            "This model is from ovnni 0.1.0, which did not save its calibration scores. Give it "
+            "known images that it was not trained on."
+        )
+    threshold = threshold_for(predictor.calibration_certainties, keep, predictor.calibration_groups)
+    return predictor.changed(threshold=threshold, keep=keep)
 
 
 def calibrate(
@@ -99,6 +190,7 @@ def calibrate(
 ) -> dict[str, Predictor]:
     """New predictors whose thresholds keep the share `keep` of the split's known data."""
     calibrated = {}
+    groups = None if split.groups is None or split.has_masks else len(split.groups.unique())
     for preprocessing, group in by_preprocessing(predictors).items():
         computations = {name: partial(_certainty, each) for name, each in group.items()}
         samples = runner.sample(
@@ -106,23 +198,12 @@ def calibrate(
         )
         for name, sample in samples.items():
             (certainties,) = sample.values
-            if not len(certainties):
-                raise OvnniError(
-                    "The calibration images have no known label to choose a threshold on."
-                )
-            calibrated[name] = group[name].changed(
-                threshold=conformal_threshold(certainties, keep),
-                keep=keep,
-                calibration_certainties=_evenly_ranked(certainties, SAVED_CERTAINTIES),
+            calibrated[name] = with_certainties(group[name], certainties, groups).changed(
+                threshold=threshold_for(certainties, keep, groups), keep=keep
             )
     return {name: calibrated[name] for name in predictors}
 
 
 def _certainty(predictor: Predictor, inputs: Tensor) -> tuple[Tensor]:
-    certainty = predictor.finite_scores(inputs).certainty
+    certainty = predictor.rule.finite_scores(inputs, predictor.method).certainty
     return (resize_maps(certainty[:, None], predictor.preprocessing.size)[:, 0],)
-
-
-def _evenly_ranked(values: Tensor, most: int) -> Tensor:
-    ranks = torch.linspace(0, len(values) - 1, min(most, len(values)), dtype=torch.float64)
-    return values.sort().values[ranks.round().long()]

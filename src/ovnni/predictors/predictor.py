@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ovnni.errors import OvnniError
-from ovnni.networks.network import Memo, Network, remembering, shared_networks
+from ovnni.networks.network import Memo, remembering, shared_networks
 from ovnni.prediction import Prediction, Scores, resize_band, resize_maps
 from ovnni.predictors.rule import Rule, argmax_classes
 from ovnni.preprocessing import Preprocessing
@@ -31,14 +31,17 @@ class Predictor(nn.Module):
         threshold: float = -inf,
         keep: float = 1.0,
         calibration_certainties: Tensor | None = None,
+        calibration_groups: int | None = None,
     ) -> None:
         """`threshold` is on the certainty, and was chosen to `keep` that share of known inputs.
-        `calibration_certainties` are those that it was chosen from, in ascending order."""
+        `calibration_certainties` are those that it was chosen from, in ascending order. They stand
+        for `calibration_groups` unrelated images, where that is known."""
         super().__init__()
         self.rule, self.preprocessing, self.classes = rule, preprocessing, tuple(classes)
         self.method, self.is_segmentation = method, is_segmentation
         self.threshold, self.keep = threshold, keep
         self.calibration_certainties = calibration_certainties
+        self.calibration_groups = calibration_groups
         self._shared = shared_networks([rule])
         self.eval()
 
@@ -61,16 +64,6 @@ class Predictor(nn.Module):
         inputs = self.preprocessing.normalise(self.preprocessing.resize(images))
         with remembering(Memo(inputs, self._shared)):
             return self.rule(inputs)
-
-    def finite_scores(self, inputs: Tensor) -> Scores:
-        """Of normalised inputs. Names the member that is to blame for a NaN."""
-        scores = self.rule(inputs)
-        if not (scores.certainty.sum() + scores.log_scores.amax()).isfinite():
-            networks = [each for each in self.modules() if isinstance(each, Network)]
-            culprit = next((n.name for n in networks if not n(inputs).isfinite().all()), None)
-            cause = f"the member '{culprit}' gives NaN or infinity" if culprit else "they overflow"
-            raise OvnniError(f"The scores of {self.method} are not finite: {cause}.")
-        return scores
 
     def finish_in_bands(self, scores: Scores, size: Sequence[int]) -> Iterator[Prediction]:
         """One image's maps from top to bottom. All of a photo's could fill the memory."""

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ovnni.errors import OvnniError
+from ovnni.networks.network import Network
 from ovnni.prediction import Scores
 
 RULES: dict[str, Any] = {}
@@ -31,8 +32,8 @@ class Rule(nn.Module):
     """The scores sum to 1, and the confidence is the largest."""
     needs_confidence_map = False
     """The certainty is no log-odds of being right, so `fit` maps it to one."""
-    is_log_odds = False
-    """That map only has to shift it."""
+    levels_classes = False
+    """Before that, `fit` lifts the certainty of classes that a threshold would mostly reject."""
     why_not_exportable = ""
 
     def __init_subclass__(cls, saved_as: str | None = None) -> None:
@@ -57,6 +58,16 @@ class Rule(nn.Module):
 
     def forward(self, inputs: Tensor) -> Scores:
         raise NotImplementedError
+
+    def finite_scores(self, inputs: Tensor, method: str) -> Scores:
+        """Names the member that is to blame for a NaN."""
+        scores = self(inputs)
+        if not (scores.certainty.sum() + scores.log_scores.amax()).isfinite():
+            networks = [each for each in self.modules() if isinstance(each, Network)]
+            culprit = next((n.name for n in networks if not n(inputs).isfinite().all()), None)
+            cause = f"the member '{culprit}' gives NaN or infinity" if culprit else "they overflow"
+            raise OvnniError(f"The scores of {method} are not finite: {cause}.")
+        return scores
 
     def confidence(self, certainty: Tensor) -> Tensor:
         return certainty.sigmoid()

@@ -16,6 +16,7 @@ from ovnni.errors import OvnniError
 from ovnni.evaluation.intervals import Row
 from ovnni.files import digest, read_versioned_json, write_json
 from ovnni.member import Member
+from ovnni.methods.recommendation import recommended
 from ovnni.metrics import Undefined
 from ovnni.spreadsheet import csv_rows
 from ovnni.store.members import Store, read_info
@@ -58,6 +59,12 @@ class RunRecord:
     members: list[dict[str, Any]] = field(default_factory=list)
     figures: dict[str, str] = field(default_factory=dict)
     """File name in figures/ -> caption."""
+    recommended: str | None = None
+    """The method whose model to ship."""
+    threshold_images: int | None = None
+    """How many images the thresholds were chosen on."""
+    by_class: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """For each method, a row for each known class."""
     notes: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
     device: str = ""
@@ -136,12 +143,14 @@ class RunRecord:
                 "Outlier detection was not measured, since there are no outliers to score: see "
                 "dataset.outliers and dataset.held_out. The thresholds do not need them."
             )
-        needed, present = ceil(1 / (1 - self.keep) - 1e-9) - 1, self.images["calibration"]
-        if self.costs and not self.is_segmentation and present < needed:
-            lines.append(
-                f"Keeping {self.keep:.1%} needs {needed} calibration images and there are "
-                f"{present}, so the models call nothing unknown. Add images or lower keep."
-            )
+        if self.threshold_images and not self.is_segmentation:
+            needed = ceil(2 / (1 - self.keep) - 1e-9) - 1
+            if self.threshold_images < needed:
+                lines.append(
+                    f"The thresholds are extrapolated from only {self.threshold_images} images, "
+                    f"so the share kept may be far from {self.keep:.0%}. It takes {needed} to "
+                    "promise it."
+                )
         return lines
 
     def save(self, folder: Path) -> None:
@@ -179,6 +188,7 @@ class RunRecord:
 def _migrate_from_version_1(content: dict[str, Any]) -> None:
     """The loaders have moved. Under their new names, old and new runs pool over seeds."""
     settings = content["settings"]
+    content["recommended"] = recommended(content["costs"])
     if "dataset._target_" in settings:
         target = settings["dataset._target_"]
         settings["dataset._target_"] = re.sub(r"^ovnni\.data\.", "ovnni.data.formats.", target)

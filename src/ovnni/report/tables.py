@@ -114,7 +114,9 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
     promise = "Neighbouring pixels are correlated, so that share is an aim and no promise."
     if not first.is_segmentation:
         promise = "That share holds, on average, for new images like the calibration ones."
-    chosen = f"{first.images['calibration']:,} calibration images to keep {first.keep:.1%}"
+    chosen = (
+        f"{first.threshold_images or first.images['calibration']:,} images to keep {first.keep:.1%}"
+    )
     return [
         *table(
             "Outlier detection",
@@ -135,6 +137,7 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
             f"In %. It was chosen on {chosen} of known data. {promise}",
             "known_kept accuracy_kept outliers_accepted",
         ),
+        *_classes(first),
         *table(
             "Right against wrong",
             "In %. Outliers count as wrong.",
@@ -154,6 +157,23 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
         *_costs(runs),
         *_beside_paper(runs),
     ]
+
+
+def _classes(run: RunRecord) -> list[Table]:
+    if run.recommended not in run.by_class:
+        return []
+    unit, measure = ("Pixels", "iou") if run.is_segmentation else ("Images", "recall")
+    rows = [
+        [
+            row["class"],
+            f"{row['count']:,}",
+            *("" if row[name] is None else number(row[name], name) for name in (measure, "kept")),
+        ]
+        for row in run.by_class[run.recommended]
+    ]
+    header = ["Class", unit, "IoU" if run.is_segmentation else "Recall", "Kept"]
+    caption = f"{run.recommended} on the test data, in %. Seed {run.seed}. {run.conditions}"
+    return [Table("By class", caption, header, rows)]
 
 
 def _studies(runs: Sequence[RunRecord]) -> list[Table]:

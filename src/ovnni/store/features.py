@@ -58,11 +58,11 @@ class Features:
 
     def _gathered(self, shards: list[Tensor], images: Tensor, rows: Tensor) -> Tensor:
         if len(shards) == 1:
-            return shards[0].index_select(0, rows)
+            return shards[0].index_select(0, rows).float()
         gathered = torch.empty(len(rows), *shards[0].shape[1:])
         homes = self.shard_of_image[images]
         for shard in homes.unique().tolist():
-            gathered[homes == shard] = shards[shard].index_select(0, rows[homes == shard])
+            gathered[homes == shard] = shards[shard].index_select(0, rows[homes == shard]).float()
         return gathered
 
 
@@ -125,9 +125,15 @@ class FeatureCache:
                         self.progress.note(
                             f"The cached features {path} are damaged, and are computed again."
                         )
-                    _write_shard(path, compute(split))
+                    _write_shard(path, compute(split), self._dtype)
                 write_json(path.with_name(key + self._list_suffix), listing)
         self._map(path, identities)
+
+    @property
+    def _dtype(self) -> np.dtype:
+        """Maps are large, and where they are computed in bf16, half precision loses nothing."""
+        options = self.trunk.blueprint.architecture.options
+        return np.dtype("<f2" if options.get("dense") and options.get("mixed_precision") else "<f4")
 
     def _shape(self, images: int) -> tuple[int, ...]:
         width, *grid = self.trunk.feature_shape
@@ -135,12 +141,12 @@ class FeatureCache:
 
     def _map(self, path: Path, identities: Sequence[str]) -> None:
         shape = self._shape(len(identities))
-        self._open[path] = torch.from_numpy(np.memmap(path, "<f4", "c", shape=shape))
+        self._open[path] = torch.from_numpy(np.memmap(path, self._dtype, "c", shape=shape))
         for row, identity in enumerate(identities):
             self._homes.setdefault(identity, (path, row))
 
     def _is_whole(self, path: Path, images: int) -> bool:
-        left, checksum = 4 * prod(self._shape(images)), 0
+        left, checksum = self._dtype.itemsize * prod(self._shape(images)), 0
         if not path.exists() or path.stat().st_size != left + 4:
             return False
         with path.open("rb") as file:
@@ -159,13 +165,13 @@ def _read_listing(path: Path) -> list[str]:
     return []
 
 
-def _write_shard(path: Path, batches: Iterable[Tensor]) -> None:
+def _write_shard(path: Path, batches: Iterable[Tensor], dtype: np.dtype) -> None:
     checksum = 0
     with atomic_write(path) as file:
         for maps in batches:
             if maps.ndim == 4:
                 maps = F.interpolate(maps, cached_grid(maps.shape[2:]), mode="nearest-exact")
-            content = maps.movedim(1, -1).cpu().numpy().astype("<f4").tobytes()
+            content = maps.movedim(1, -1).cpu().numpy().astype(dtype).tobytes()
             checksum = zlib.crc32(content, checksum)
             file.write(content)
         file.write(checksum.to_bytes(4))

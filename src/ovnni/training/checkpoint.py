@@ -1,4 +1,4 @@
-"""Makes a job's training repeatable: seeds each epoch, saves the state after it, and resumes.
+"""Makes a job's training repeatable: seeds each epoch, saves the state now and then, and resumes.
 
 Lightning's own checkpoints are pickles, and are not written atomically on every file system.
 """
@@ -18,6 +18,9 @@ from ovnni.training.plan import Job
 from ovnni.training.watcher import Watcher
 from ovnni.training.weight_tracker import WeightTracker
 
+SECONDS_BETWEEN_SAVES = 30
+"""The first two epochs are saved in any case, so that a full disk shows early."""
+
 
 class EpochCheckpoint(Callback):
     def __init__(
@@ -36,6 +39,7 @@ class EpochCheckpoint(Callback):
         self.losses: list[dict[str, list[float]]] = []
         self.seconds = 0.0
         self.is_resumable = True
+        self._saved_at = 0.0
         self._optimizer_state: dict[str, Any] = {}
 
     def restore(self, trainer: Trainer) -> None:
@@ -81,7 +85,9 @@ class EpochCheckpoint(Callback):
         self.losses.append({name: module.mean_losses(name).tolist() for name in module.loss_sums})
         self.seconds += time.perf_counter() - self._started
         self.batches.epoch += 1
-        if self.batches.shard == 0 and self.is_resumable:
+        is_due = len(self.losses) <= 2 or self.seconds - self._saved_at >= SECONDS_BETWEEN_SAVES
+        if self.batches.shard == 0 and self.is_resumable and is_due:
+            self._saved_at = self.seconds
             parts = {
                 "weights": module.pack.state_dict(),
                 "optimizer": optimizer_tensors(trainer.optimizers[0]),

@@ -1,7 +1,9 @@
 """Trains one job through Lightning and puts its members in the store."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from math import isfinite
+from typing import cast
 
 import torch
 from torch import Tensor, distributed, nn
@@ -13,6 +15,7 @@ from ovnni.errors import OvnniError
 from ovnni.labels import is_known
 from ovnni.member import Augmentation, Member
 from ovnni.networks.convnet import ConvNet
+from ovnni.networks.encoder import Encoder
 from ovnni.networks.factory import build
 from ovnni.networks.initialisation import initialise
 from ovnni.networks.mlp import Mlp
@@ -20,6 +23,7 @@ from ovnni.runner import Runner
 from ovnni.seeds import derive_seed, generator, seeded
 from ovnni.store.members import Store, write_entry
 from ovnni.training import modules
+from ovnni.training.adaptation import TrunkAdapter
 from ovnni.training.batches import Batches, FeatureRows, Images
 from ovnni.training.callbacks import make_callbacks
 from ovnni.training.checkpoint import EpochCheckpoint
@@ -40,6 +44,14 @@ class Workshop:
     runner: Runner
     watcher: Watcher = field(default_factory=Watcher)
     compile: bool = False
+    other_benchmarks: Sequence[Benchmark] = ()
+    """For members that train on other images, as those of folds do."""
+
+    def for_member(self, member: Member) -> "Workshop":
+        others = (each for each in self.other_benchmarks if each.digest == member.data)
+        if member.data in ("", self.benchmark.digest):
+            return self
+        return replace(self, benchmark=next(others))
 
     @property
     def store(self) -> Store:
@@ -50,6 +62,7 @@ class Workshop:
 def train_job(job: Job, workshop: Workshop, *, shard: int = 0, flops_after: float = 0) -> list[str]:
     """Returns a message for each member that diverged. The others are stored all the same."""
     first, device = job.members[0], workshop.runner.device
+    workshop = workshop.for_member(first)
     if first.objective.kind == "frozen":
         if shard == 0:
             weights = initial_network(first, workshop.store).state_dict()
@@ -86,7 +99,7 @@ def train_job(job: Job, workshop: Workshop, *, shard: int = 0, flops_after: floa
         workshop.watcher.job_ended()
 
     diverged = []
-    for index, weights in enumerate(module.pack.member_states()):
+    for index, weights in enumerate(module.member_states()):
         member, epochs = job.members[index], checkpoint.losses
         curves = {name: [epoch[name][index] for epoch in epochs] for name in epochs[0]}
         if not isfinite(curves["train_loss"][-1]) or not _all_finite(weights):
@@ -115,6 +128,19 @@ def make_module(job: Job, workshop: Workshop) -> modules.PackModule:
 
     counts = benchmark.class_counts.clamp(min=1).to(dtype)
     shares = counts / counts.sum()
+    if first.adaptation:
+        assert first.parent
+        train = benchmark.train
+        pretrained = workshop.runner.features(first.parent, train, benchmark.preprocessing)
+        return TrunkAdapter(
+            cast(Encoder, initial_network(first, workshop.store)),
+            pretrained.of_images(torch.arange(len(train))),
+            train.strata,
+            shares,
+            first.adaptation,
+            recipe,
+            benchmark.preprocessing,
+        )
     if _is_sine_classifier(first):
         return modules.SineEnsembleClassifier(
             [_built(member) for member in members],
@@ -155,7 +181,7 @@ def _is_sine_classifier(member: Member) -> bool:
 def _built(member: Member) -> nn.Module:
     with seeded("init", *member.stream):
         try:
-            return build(member.blueprint, pretrained=True)
+            return build(member.blueprint, pretrained=not member.adaptation)  # Its parent has them.
         except OSError as error:
             raise OvnniError(f"Could not fetch the pretrained weights: {error}") from error
 
@@ -178,7 +204,10 @@ def _warm_start(body: nn.Module, parent: dict[str, Tensor]) -> None:
 
 def training_batches(member: Member, workshop: Workshop, shard: int = 0) -> Batches:
     recipe, runner = member.recipe, workshop.runner
-    source = _source(member, workshop.benchmark.train, workshop)
+    train = workshop.benchmark.train
+    if member.adaptation:
+        train = replace(train, labels=torch.arange(len(train)))
+    source = _source(member, train, workshop)
     from_files = isinstance(source, Images) and isinstance(source.split.images, Lazy)
     batches = Batches(source, recipe.batch_size, recipe.augmentation, member.seed, runner.device)
     batches.workers = runner.workers if from_files else 0
@@ -200,7 +229,7 @@ def _source(member: Member, split: Split, workshop: Workshop) -> Images | Featur
 
 
 def _validation_batches(member: Member, workshop: Workshop, train: Batches) -> Batches | None:
-    if not len(workshop.benchmark.validation):
+    if member.adaptation or not len(workshop.benchmark.validation):
         return None
     source = _source(member, workshop.benchmark.validation, workshop)
     size = train.batch_size // train.shards or 1

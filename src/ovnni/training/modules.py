@@ -67,8 +67,15 @@ class PackModule(LightningModule):
         outputs = self.run_in_training(inputs) if self.training else self.pack(inputs)
         return outputs.to(self.dtype)
 
+    def parameter_groups(self) -> Any:
+        return [parameter for parameter in self.pack.parameters() if parameter.requires_grad]
+
+    def member_states(self) -> list[dict[str, Tensor]]:
+        """What is kept of each network."""
+        return self.pack.member_states()
+
     def configure_optimizers(self) -> Any:
-        optimizer = make_optimizer(self.pack, self.recipe)
+        optimizer = make_optimizer(self.parameter_groups(), self.recipe)
         done, total = self.steps_done, max(1, self.trainer.estimated_stepping_batches)
         schedule = LambdaLR(
             optimizer, lambda step: rate_factor(self.recipe.schedule, (done + step) / total)

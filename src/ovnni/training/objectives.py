@@ -26,10 +26,15 @@ def enet_class_weights(shares: Tensor) -> Tensor:
     return 1 / torch.log(1.02 + shares)
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, class_weights: Tensor) -> Loss:
+def cross_entropy(
+    logits: Tensor, labels: Tensor, class_weights: Tensor, smoothing: float = 0
+) -> Loss:
     classes = labels.clamp(min=0)
     picks = classes[None, :, None].expand(len(logits), -1, -1, *labels.shape[1:])
-    losses = -logits.log_softmax(2).gather(2, picks)[:, :, 0]
+    log_probabilities = logits.log_softmax(2)
+    losses = -log_probabilities.gather(2, picks)[:, :, 0]
+    if smoothing:
+        losses = torch.lerp(losses, -log_probabilities.mean(2), smoothing)
     return _weighted(losses, class_weights[classes] * is_known(labels))
 
 

@@ -1,9 +1,10 @@
 """Optimisers and schedules. All work weight by weight, so nothing couples a pack's members."""
 
 from math import cos, pi
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from ovnni.member import Recipe
@@ -11,8 +12,8 @@ from ovnni.member import Recipe
 WARM_UP_SHARE = 0.3
 
 
-def make_optimizer(network: nn.Module, recipe: Recipe) -> Optimizer:
-    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+def make_optimizer(trained: Any, recipe: Recipe) -> Optimizer:
+    """`trained` are parameters, or groups of them."""
     rate, decay = recipe.learning_rate, recipe.weight_decay
     if recipe.optimizer == "sgd":
         return SGD(trained, rate, momentum=0.9, weight_decay=decay, fused=True)
@@ -31,6 +32,8 @@ def rate_factor(schedule: str, progress: float) -> float:
             return 1 - 0.96 * rate_factor("cosine", progress / WARM_UP_SHARE)
         case "one_cycle":
             return rate_factor("cosine", (progress - WARM_UP_SHARE) / (1 - WARM_UP_SHARE))
+        case "warm_cosine":
+            return min(0.05 + 10 * progress, rate_factor("cosine", progress))
         case _:
             return 1.0
 
@@ -41,7 +44,7 @@ def optimizer_tensors(optimizer: Optimizer) -> dict[str, Tensor]:
 
 
 def restore_optimizer(optimizer: Optimizer, tensors: dict[str, Tensor]) -> None:
-    parameters = optimizer.param_groups[0]["params"]
+    parameters = [each for group in optimizer.param_groups for each in group["params"]]
     for key, saved in tensors.items():
         index, _, name = key.partition(".")
         parameter = parameters[int(index)]

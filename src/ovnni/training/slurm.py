@@ -48,11 +48,11 @@ class Cluster:
     folder: Path
     watcher: Watcher
 
-    def train(self, plan: Plan, benchmark: Benchmark, store: Store) -> None:
+    def train(self, plan: Plan, benchmarks: Sequence[Benchmark], store: Store) -> None:
         """One array for each generation, so that parents finish before their children start."""
         failures: list[str] = []
         for jobs in generations(plan):
-            tasks = [partial(_train, job, benchmark, store, self.hardware) for job in jobs]
+            tasks = [partial(_train, job, benchmarks, store, self.hardware) for job in jobs]
             for job, outcome in zip(jobs, self._array("train", tasks), strict=True):
                 failures += (
                     [f"{job.name}: {outcome}"] if isinstance(outcome, OvnniError) else outcome
@@ -80,9 +80,11 @@ class Cluster:
         return [_outcome(job) for job in self.watcher.track(jobs, f"Slurm job {array}", len(jobs))]
 
 
-def _train(job: Job, benchmark: Benchmark, store: Store, hardware: Hardware) -> list[str]:
+def _train(
+    job: Job, benchmarks: Sequence[Benchmark], store: Store, hardware: Hardware
+) -> list[str]:
     runner = Runner(hardware.device(), store, hardware.reading_workers)
-    return attempt(job, Workshop(benchmark, runner, compile=hardware.compile))
+    return attempt(job, Workshop(benchmarks[0], runner, Watcher(), hardware.compile, benchmarks))
 
 
 def _outcome(job: submitit.Job) -> Any:

@@ -4,23 +4,40 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ovnni.methods.detector import Detector, Fitted
 from ovnni.methods.method import register
 from ovnni.methods.reader import Rows
 
 
-def class_means_and_whitening(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+def class_means_and_whitening(
+    features: Tensor, labels: Tensor, shrinkage: float | None = None
+) -> tuple[Tensor, Tensor]:
     """The means (K, D) of the classes present, and W (D, D) with W W' the inverse of their shared
-    covariance. Ledoit-Wolf shrinkage keeps that sound with few samples or dead features."""
-    from sklearn.covariance import ledoit_wolf
-
+    covariance. Shrinkage, by default Ledoit and Wolf's, keeps that sound with few samples."""
     present, class_of_row = labels.unique(return_inverse=True)
     means = torch.stack([features[labels == label].mean(0) for label in present])
-    covariance, _ = ledoit_wolf((features - means[class_of_row]).numpy(), assume_centered=True)
-    variances, axes = torch.linalg.eigh(torch.from_numpy(covariance).double())
+    residuals = features - means[class_of_row]
+    if shrinkage is None:
+        shrinkage = _ledoit_wolf_shrinkage(residuals)
+    if len(residuals) < residuals.shape[1] / 2:  # The SVD of few rows is much the cheaper.
+        _, singular, transposed = torch.linalg.svd(residuals.double())
+        variances, axes = (
+            F.pad(singular.square(), (0, len(transposed) - len(singular))),
+            transposed.T,
+        )
+    else:
+        variances, axes = torch.linalg.eigh((residuals.T @ residuals).double())
+    variances = torch.lerp(variances, variances.mean(), shrinkage) / len(residuals)
     floor = 1e-4 * float(variances.mean()) + 1e-12
     return means, (axes / variances.clamp(min=floor).sqrt()).float()
+
+
+def _ledoit_wolf_shrinkage(residuals: Tensor) -> float:
+    from sklearn.covariance import ledoit_wolf_shrinkage
+
+    return float(ledoit_wolf_shrinkage(residuals.numpy(), assume_centered=True))
 
 
 def squared_distances(features: Tensor, means: Tensor, whitening: Tensor) -> Tensor:

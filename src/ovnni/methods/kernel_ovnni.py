@@ -1,0 +1,167 @@
+"""OVNNI whose one-vs-all factor is kernel ridge regression on a trunk's features.
+
+The one-vs-all logit of class j is
+
+    a r_j - log M(late features) - b log M(early features) + w z_j - c
+
+r_j is the regression's estimate of "is class j", which falls to 0 away from the training data, and
+z_j is the all-vs-all logit. M is the squared Mahalanobis distance to the nearest class. The early
+distance keeps out images of another kind, which adapted layers may map anywhere.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ovnni.errors import check_number
+from ovnni.methods.detectors.mahalanobis import class_means_and_whitening, squared_distances
+from ovnni.methods.fast_ovnni import smoothed
+from ovnni.methods.method import Method, register
+from ovnni.methods.ovnni import equation_2
+from ovnni.methods.reader import Reader, Rows
+from ovnni.methods.setup import Setup
+from ovnni.networks.network import Network
+from ovnni.prediction import Scores, as_rows, resize_maps
+from ovnni.predictors.rule import Rule
+from ovnni.seeds import generator
+
+GAUSSIAN_ROWS = 20_000
+SHRINKAGE = 0.2
+RIDGE = 0.02
+IMAGE_WEIGHTS = {"kernel_weight": 10, "early_weight": 2.5, "logit_weight": 0}
+PIXEL_WEIGHTS = {"kernel_weight": 6, "early_weight": 1, "logit_weight": 0.1}
+
+
+def kernel(queries: Tensor, bank: Tensor, gamma: float) -> Tensor:
+    """(N, D) and (M, D) -> (N, M): exp(-gamma |query - bank|^2)."""
+    squares = queries.square().sum(1, keepdim=True) - 2 * queries @ bank.T + bank.square().sum(1)
+    return (-gamma * squares.clamp(min=0)).exp()
+
+
+def fit_regression(bank: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, float]:
+    """The coefficients (M, K), and gamma: 2 over the median squared distance within the bank."""
+    gamma = 2 / max(float(torch.pdist(bank[:: 1 + len(bank) // 1000]).square().median()), 1e-6)
+    gram = kernel(bank, bank, gamma).double() + RIDGE * torch.eye(len(bank))
+    return torch.linalg.solve(gram, F.one_hot(labels, classes).double()).float(), gamma
+
+
+def balanced_rows(labels: Tensor, most: int) -> Tensor:
+    """Seeded indices, with as many of each class as the rare ones allow."""
+    order = torch.randperm(len(labels), generator=generator("bank"))
+    rank_in_class = torch.empty_like(order)
+    for label in labels.unique():
+        rows = order[labels[order] == label]
+        rank_in_class[rows] = torch.arange(len(rows))
+    return rank_in_class.argsort(stable=True)[:most]
+
+
+class KernelOvnniRule(Rule, saved_as="kernel_ovnni"):
+    needs_confidence_map = True
+    levels_classes = True
+    bank: Tensor
+    coefficients: Tensor
+    late_means: Tensor
+    late_whitening: Tensor
+    early_means: Tensor | None
+    early_whitening: Tensor | None
+
+    def __init__(
+        self,
+        network: Network,
+        bank: Tensor,
+        coefficients: Tensor,
+        gamma: float,
+        late_means: Tensor,
+        late_whitening: Tensor,
+        early_means: Tensor | None,
+        early_whitening: Tensor | None,
+        early_weight: float,
+        logit_weight: float,
+        offset: float,
+        smooth: bool,
+    ) -> None:
+        super().__init__()
+        self.network, self.gamma, self.offset, self.smooth = network, gamma, offset, smooth
+        self.early_weight, self.logit_weight = early_weight, logit_weight
+        self.register_buffer("bank", bank)
+        self.register_buffer("coefficients", coefficients)
+        self.register_buffer("late_means", late_means)
+        self.register_buffer("late_whitening", late_whitening)
+        self.register_buffer("early_means", early_means)
+        self.register_buffer("early_whitening", early_whitening)
+
+    def one_vs_all(self, late: Tensor, early: Tensor) -> Tensor:
+        """Rows of features -> logits (N, K)."""
+        penalty = _log_distance(late, self.late_means, self.late_whitening)
+        if self.early_means is not None and self.early_whitening is not None:
+            distance = _log_distance(early, self.early_means, self.early_whitening)
+            penalty = penalty + self.early_weight * distance
+        return kernel(late, self.bank, self.gamma) @ self.coefficients - penalty - self.offset
+
+    def forward(self, inputs: Tensor) -> Scores:
+        logits, _, late, early = self.network.outputs(inputs)
+        rows = self.one_vs_all(as_rows(late), as_rows(early))
+        one_vs_all = rows.reshape(-1, *late.shape[2:], rows.shape[1]).movedim(-1, 1)
+        one_vs_all = resize_maps(one_vs_all, logits.shape[2:]) + self.logit_weight * logits
+        log_scores, certainty = equation_2(one_vs_all, logits.log_softmax(1))
+        return Scores(log_scores, smoothed(certainty) if self.smooth else certainty)
+
+
+def _log_distance(features: Tensor, means: Tensor, whitening: Tensor) -> Tensor:
+    return (squared_distances(features, means, whitening).amin(1, keepdim=True) + 1e-3).log()
+
+
+@register("kernel_ovnni")
+@dataclass(frozen=True, kw_only=True)
+class KernelOvnni(Method):
+    kernel_weight: float | None = None
+    early_weight: float | None = None
+    logit_weight: float | None = None
+    """Of the all-vs-all logit of the same class."""
+    samples: int = 3000
+    """Training features that the regression keeps."""
+
+    def __post_init__(self) -> None:
+        check_number("samples", self.samples, minimum=2, below=20_001, whole=True)
+        for name in IMAGE_WEIGHTS:
+            check_number(name, getattr(self, name) or 0)
+
+    def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
+        (network,) = networks
+        usual = PIXEL_WEIGHTS if setup.benchmark.is_segmentation else IMAGE_WEIGHTS
+        kernel_weight, early_weight, logit_weight = (
+            weight if getattr(self, name) is None else getattr(self, name)
+            for name, weight in usual.items()
+        )
+        late, early = reader.rows(network, "embedding"), reader.rows(network, "early")
+        kept = balanced_rows(late.labels, self.samples)
+        bank = late.features[kept]
+        coefficients, gamma = fit_regression(bank, late.labels[kept], setup.classes)
+        late_means, late_whitening = _gaussians(late)
+        early_means, early_whitening = (
+            _gaussians(early) if early.features.shape[1] else (None, None)
+        )
+        rule = KernelOvnniRule(
+            network,
+            bank,
+            kernel_weight * coefficients,
+            gamma,
+            late_means,
+            late_whitening,
+            early_means,
+            early_whitening,
+            early_weight,
+            logit_weight,
+            offset=0.0,
+            smooth=setup.benchmark.is_segmentation,
+        )
+        typical = rule.one_vs_all(bank, early.features[kept]) + logit_weight * late.logits[kept]
+        rule.offset = float(typical.amax(1).median())
+        return rule
+
+
+def _gaussians(rows: Rows) -> tuple[Tensor, Tensor]:
+    sample = rows.at_most(GAUSSIAN_ROWS)
+    return class_means_and_whitening(sample.features, sample.labels, SHRINKAGE)
