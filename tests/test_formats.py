@@ -168,13 +168,16 @@ def test_the_constructed_sets_follow_their_definitions(tmp_path):
 
 @pytest.mark.parametrize(
     "how",
-    [Augmentation(flip=True, shift=3), Augmentation(scale=(0.6, 1.7), crop=(30, 40), flip=True)],
+    [
+        Augmentation(flip=True, shift=3, zoom=0.3, rotate=20),
+        Augmentation(scale=(0.6, 1.7), crop=(30, 40), flip=True),
+    ],
 )
 def test_augmentation_moves_image_and_mask_together_and_pads_with_void(how):
     torch.manual_seed(0)
     masks = torch.from_numpy(fake_data.scene("x", range(5))[1]).short().expand(16, -1, -1)
     images, moved = augment((masks[:, None] + 1).expand(-1, 3, -1, -1) / 10, masks, how)
-    assert ((10 * images[:, 0]).round() - 1 == moved).float().mean() > 0.9
+    assert ((10 * images[:, 0]).round() - 1 == moved).float().mean() > 0.8
     assert (images[:, 0][moved == VOID] == 0).all()
     assert VOID in moved
     assert len(moved.unique(dim=0)) > 8

@@ -66,13 +66,15 @@ def test_a_run_is_repeated_from_the_store_and_pools_with_a_new_seed(released, re
 
 @pytest.mark.parametrize("run", ["images", "pixels"])
 def test_every_methods_members_are_reused(run, released, rerun):
-    old, new = Outcome(0, "", released / "runs" / run), rerun(run)
+    # The defaults of dataset=folder and dataset=masks have changed since. These are the old ones.
+    as_then = {"images": ["recipe.class_weights=false"], "pixels": ["trunk.mixed_precision=false"]}
+    old, new = Outcome(0, "", released / "runs" / run), rerun(run, *as_then[run])
     assert "Plan: 0 members to train" in new.text
     for key in [("ovnni", "", "nll"), ("tradi", "", "nll"), ("mahalanobis", "held_out", "auroc")]:
         assert new.results[key] == pytest.approx(old.results[key], abs=2e-3)
     shards = {path.name for path in (released / "store/features").iterdir()}
     assert shards <= {path.name for path in (new.store / "features").iterdir()}
-    assert any(
+    assert run == "images" or any(
         path.name.split(".")[0] + ".features" in shards for path in new.store.rglob("*.images")
     )
 

@@ -7,7 +7,8 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 from scipy.stats import entropy
-from sklearn.covariance import LedoitWolf
+from sklearn.covariance import LedoitWolf, ShrunkCovariance
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.svm import OneClassSVM
 from torch import nn
 from torch.nn import functional as F
@@ -22,13 +23,13 @@ from ovnni.methods.detectors.ocsvm import OneClassSvm
 from ovnni.methods.detectors.vim import Vim
 from ovnni.methods.ensembles import FLOOR, EnsembleRule, EntropyRule
 from ovnni.methods.fast_ovnni import FastOvnniRule
+from ovnni.methods.kernel_ovnni import fit_regression, kernel
 from ovnni.methods.mc_dropout import McDropoutRule
 from ovnni.methods.odin import OdinRule
 from ovnni.methods.ovnni import equation_2
 from ovnni.methods.reader import Rows
 from ovnni.methods.tradi import sample_weight
 from ovnni.networks.network import Network
-from ovnni.predictors.calibration import conformal_threshold
 from ovnni.training.weight_tracker import WeightTracker
 
 
@@ -192,13 +193,13 @@ def test_tradi_samples_have_the_tracked_mean_and_variance():
     assert float(samples.var(0).mean()) == pytest.approx(4, rel=0.1)
 
 
-@pytest.mark.parametrize(
-    ("count", "expected"), [(18, -math.inf), (19, 0), (38, 0), (39, 1), (99, 4)]
-)
-def test_the_conformal_rank(count, expected):
-    assert conformal_threshold(torch.randperm(count).float(), 0.95) == expected
-
-
-def test_the_conformal_threshold_keeps_the_promised_share_on_average():
-    kept = [1 - conformal_threshold(torch.rand(39), 0.9) for _ in range(3000)]
-    assert np.mean(kept) == pytest.approx(0.9, abs=0.003)
+def test_the_kernel_regression_is_scikit_learns_and_shrinkage_its_formula():
+    features, labels, queries = torch.randn(12, 40), torch.arange(12) % 3, torch.randn(5, 40)
+    coefficients, gamma = fit_regression(features, labels, 3)
+    oracle = KernelRidge(alpha=0.02, kernel="rbf", gamma=gamma).fit(features, F.one_hot(labels))
+    np.testing.assert_allclose(
+        kernel(queries, features, gamma) @ coefficients, oracle.predict(queries), atol=1e-4
+    )
+    means, whitening = class_means_and_whitening(features, labels, 0.2)
+    shrunk = ShrunkCovariance(shrinkage=0.2, assume_centered=True).fit(features - means[labels])
+    np.testing.assert_allclose(whitening @ whitening.T, shrunk.precision_, atol=1e-3)

@@ -1,0 +1,145 @@
+"""Thresholds and confidences on little data, and the trunk that adapts where there is more."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import expon, norm
+
+import fake_data
+import ovnni
+from ovnni.data.images import read_image
+from ovnni.prediction import Scores
+from ovnni.predictors.calibration import fit_class_levels, fit_confidence_map, threshold_for
+from ovnni.predictors.rule import Rule
+from ovnni.training.watcher import Watcher
+from running import stored_members, train
+
+SMALL_TRUNK = (
+    *("dataset=folder", "dataset.root=pets", "dataset.size=[16,16]", "bootstrap=0"),
+    *("trunk.model=test_vit", "trunk.pretrained=false", "architecture.hidden=[16]"),
+    *("recipe.steps=60", "recipe.learning_rate=0.01", "method=[kernel_ovnni]"),
+)
+
+
+@pytest.mark.parametrize(("count", "expected"), [(39, 1), (58, 1), (59, 2), (99, 4)])
+def test_the_conformal_rank(count, expected):
+    assert threshold_for(torch.randperm(count).float(), 0.95) == expected
+
+
+@pytest.mark.parametrize("count", [8, 20, 45, 90])
+@pytest.mark.parametrize("tail", ["normal", "exponential"])
+def test_the_threshold_keeps_about_the_promised_share_at_any_size(count, tail):
+    random = np.random.default_rng(0)
+    draws = (
+        random.normal(size=(1500, count))
+        if tail == "normal"
+        else -random.exponential(size=(1500, count))
+    )
+    thresholds = np.array([threshold_for(torch.tensor(each), 0.95, count) for each in draws])
+    kept = norm.sf(thresholds) if tail == "normal" else expon.cdf(-thresholds)
+    assert kept.mean() == pytest.approx(
+        0.95, abs=0.005 if count > 38 else 0.06 if count < 10 else 0.02
+    )
+
+
+def test_one_odd_image_moves_neither_the_threshold_nor_the_confidence_much():
+    certainty = torch.randn(25, generator=torch.manual_seed(0)).sort().values
+    odd = torch.cat([torch.tensor([-40.0]), certainty[1:]])
+    assert threshold_for(odd, 0.95, 25) == threshold_for(certainty, 0.95, 25)
+    scores, labels = Scores(torch.tensor([[0.0, -1]]).expand(25, 2), odd), (odd < -30).long()
+    confidence = fit_confidence_map(Rule(), scores, labels).adjust(scores).certainty.sigmoid()
+    assert confidence[1:].min() > 0.85
+
+
+def test_the_confidence_map_recovers_true_probabilities():
+    draws = torch.manual_seed(0)
+    certainty = 7 + 3 * torch.randn(20_000, generator=draws)
+    probability = (0.6 * certainty - 2).sigmoid()
+    labels = (torch.rand(20_000, generator=draws) > probability).long()
+    scores = Scores(torch.tensor([[0.0, -1]]).expand(20_000, 2), certainty)
+    fitted = fit_confidence_map(Rule(), scores, labels)
+    assert (fitted.slope, fitted.offset) == pytest.approx((0.6, -2), rel=0.06)
+
+
+def test_only_a_class_that_would_be_rejected_wholesale_is_lifted():
+    labels = torch.tensor([0] * 3000 + [1] * 3000 + [2] * 100)
+    certainty = torch.randn(len(labels), generator=torch.manual_seed(0)) - 3 * (labels == 2)
+    scores = Scores(torch.eye(3)[labels], certainty)
+    levelled = fit_class_levels(Rule(), scores, labels)
+    lifted = levelled.adjust(scores).certainty
+    assert levelled.lifts[:2].tolist() == [0, 0]
+    assert float((lifted[labels == 2] >= lifted.quantile(0.05)).float().mean()) > 0.8
+
+
+def write_tints(root, counts, stream=""):
+    for tint, count in counts.items():
+        for index in range(count):
+            random = fake_data.draws(tint, stream, index)
+            centre = np.array(fake_data.TINTS[tint]) + random.normal(0, 12, 3)
+            image = random.normal(centre, 20, (16, 16, 3)).clip(0, 255).astype("u1")
+            fake_data.save(image, root / tint / f"{index}.png")
+
+
+def test_a_few_dozen_images_all_train_and_give_a_threshold_for_rare_classes_too(tmp_path):
+    write_tints(tmp_path / "pets/train", {"red": 25, "green": 25, "blue": 5})
+    write_tints(tmp_path / "pets/test", dict.fromkeys(["red", "green", "blue"], 40), "test")
+    run = train(tmp_path, *SMALL_TRUNK)
+    assert "too few images to adapt" in run.text
+    assert "train on all 55 images" in run.text
+    assert run.record["recommended"] == "kernel_ovnni"
+    for row in run.record["by_class"]["kernel_ovnni"]:
+        assert (row["count"], row["recall"] > 0.9, row["kept"] > 0.5) == (40, True, True), row
+    assert run.results["kernel_ovnni", "", "known_kept"] > 0.8
+    assert run.results["kernel_ovnni", "", "ece"] < 0.1
+    assert "By class" in (run.out / "report.html").read_text()
+    model = ovnni.load(run.out / "models/kernel_ovnni")
+    assert len(model.calibration_certainties) == 55
+    assert model(torch.randint(256, (8, 3, 16, 16), dtype=torch.uint8)).unknown.all()
+
+
+def test_the_adapted_trunk_is_a_member_that_resumes_and_never_sees_the_thresholds_images(
+    tmp_path, monkeypatch
+):
+    write_tints(tmp_path / "pets/train", {"red": 12, "green": 12})
+    write_tints(tmp_path / "pets/val", {"red": 4, "green": 4}, "val")
+    write_tints(tmp_path / "pets/test", {"red": 4, "green": 4}, "test")
+    overrides = *SMALL_TRUNK, "trunk.adapt.min_held_back=8", "trunk.adapt.layers=2"
+    overrides += ("trunk.adapt.max_epochs=3",)
+    unbroken = train(tmp_path / "unbroken", *overrides)
+    members = stored_members(unbroken.store)
+    before, after = (members[name].part("weights") for name in ("trunk", "adapted trunk"))
+    changed = {
+        name.split(".")[2]
+        for name in before
+        if "blocks" in name and not before[name].equal(after[name])
+    }
+    assert changed == {"4", "5"}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Watcher, "epoch_ended", lambda *_: exit(9))
+        train(tmp_path, *overrides, fails=True)
+    resumed = train(tmp_path, *overrides)
+    assert "Resuming adapted trunk after epoch 1" in resumed.text
+    assert resumed.results == pytest.approx(unbroken.results, nan_ok=True)
+
+    write_tints(tmp_path / "pets/val", {"red": 4, "green": 4}, "other")
+    assert "reuse: trunk, adapted trunk" in train(tmp_path, *overrides).text
+    model = ovnni.load(resumed.out / "models/kernel_ovnni")
+    assert model.classes[model(read_image(tmp_path / "pets/test/red/0.png")[None]).label] == "red"
+
+
+def test_a_single_number_as_the_size_keeps_the_images_shape(tmp_path):
+    for name in ("a", "b"):
+        for index in range(5):
+            fake_data.save(
+                fake_data.texture((name, index), (20, 80)), tmp_path / f"pets/{name}/{index}.png"
+            )
+    run = train(
+        tmp_path,
+        "dataset=folder",
+        "dataset.root=pets",
+        "dataset.size=28",
+        "trunk=none",
+        "method=[mcp]",
+    )
+    assert run.record["input_size"] == [14, 56]
