@@ -7,7 +7,7 @@ from contextlib import closing
 import torch
 from torch.nn import functional as F
 
-from ovnni.data.near_copies import Thumbnails, near_copies
+from ovnni.data.near_copies import Thumbnails, near_copies, thumbnail_of
 from timing import machine, megabytes
 
 
@@ -21,7 +21,7 @@ def main(count: int) -> None:
             if len(listed) % 11 == 0:
                 views.append(1.1 * image[:, 6:230, 4:228])
             started = time.perf_counter()
-            listed += map(thumbnails.add, views)
+            listed += [thumbnails.add(thumbnail_of(view), view.shape[1:]) for view in views]
             seconds += time.perf_counter() - started
         started = time.perf_counter()
         pairs, _ = near_copies(thumbnails, listed)

@@ -11,8 +11,9 @@ from PIL import Image, ImageOps
 import fake_data
 from ovnni.data.assembly import assemble
 from ovnni.data.benchmark import DataSettings
+from ovnni.data.decoding import upright_size
 from ovnni.data.formats import folder
-from ovnni.data.images import read_image, upright_size
+from ovnni.data.images import read_image
 from running import TINY, read_csv, train
 from running import ovnni as command
 

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from ovnni.data.formats.datasets import from_datasets as from_datasets
     from ovnni.devices.hardware import Hardware as Hardware
     from ovnni.errors import OvnniError as OvnniError
-    from ovnni.inference.saving import load as load
+    from ovnni.inference.answers import Answer as Answer
+    from ovnni.inference.answers import MapAnswer as MapAnswer
+    from ovnni.inference.model import Model as Model
+    from ovnni.inference.model import load as load
     from ovnni.member import Adaptation as Adaptation
     from ovnni.member import Architecture as Architecture
     from ovnni.member import Augmentation as Augmentation
@@ -45,7 +48,8 @@ _NAMES_BY_MODULE = {
     "data.formats.datasets": ["from_datasets"],
     "devices.hardware": ["Hardware"],
     "errors": ["OvnniError"],
-    "inference.saving": ["load"],
+    "inference.answers": ["Answer", "MapAnswer"],
+    "inference.model": ["Model", "load"],
     "member": ["Adaptation", "Architecture", "Augmentation", "Init", "Recipe"],
     "methods.detector": ["Detector"],
     "methods.method": ["Method"],

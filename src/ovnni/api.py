@@ -15,11 +15,10 @@ from ovnni.data.assembly import assemble
 from ovnni.data.benchmark import Corpus, DataSettings
 from ovnni.devices.hardware import Hardware
 from ovnni.errors import OvnniError, check_choice
-from ovnni.inference.saving import load
+from ovnni.inference.model import Model, load
 from ovnni.member import SINE_INIT, Adaptation, Architecture, Init, Recipe
 from ovnni.methods import METHODS, Method
 from ovnni.networks.factory import import_path
-from ovnni.predictors.predictor import Predictor
 from ovnni.process import quiet_lightning
 from ovnni.report.console import Console
 from ovnni.report.run_record import RunRecord
@@ -37,7 +36,7 @@ class Comparison:
     def value(self, method: str, metric: str, outlier_set: str = "") -> float:
         return self.record.value(method, metric, outlier_set)
 
-    def predictor(self, method: str) -> Predictor:
+    def predictor(self, method: str) -> Model:
         check_choice("method", method, self.record.costs)
         # We wrote this folder ourselves a moment ago, so its imports are the caller's own.
         return load(self.folder / "models" / method, code=self.code, allow_imports=True)

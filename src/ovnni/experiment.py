@@ -20,14 +20,14 @@ from ovnni.evaluation.intervals import with_intervals
 from ovnni.evaluation.loop import Evaluation, evaluate
 from ovnni.files import atomic_write, write_text
 from ovnni.fitting import SCALED, fit
-from ovnni.inference.saving import save
+from ovnni.inference.saving import Saver
 from ovnni.member import Adaptation, Architecture, Init, Member, Recipe, with_ancestors
 from ovnni.methods import Method, Setup
-from ovnni.methods.recommendation import recommended
 from ovnni.metrics.confusion import by_class
 from ovnni.predictors.calibration import calibrate, with_threshold
 from ovnni.predictors.predictor import Predictor
 from ovnni.preparation import adapted, can_adapt, with_folds, with_pretrained_pixels
+from ovnni.recommendation import recommended
 from ovnni.report.figures import draw_all
 from ovnni.report.page import write_report
 from ovnni.report.run_record import Cost, RunRecord
@@ -218,8 +218,12 @@ def _on_each_rank(planned: _Run, watcher: Watcher, world: World) -> RunRecord | 
                 "training": trained - started,
                 "evaluation": time.monotonic() - trained,
             }
+            saver = Saver(planned.store)
             for name, predictor in predictors.items():
-                save(predictor, folder / "models" / name)
+                is_shipped = (
+                    name in (record.recommended, "fast_ovnni") and experiment.budget != "smoke"
+                )
+                saver.save(predictor, folder / "models" / name, with_graphs=is_shipped)
                 with atomic_write(folder / "records" / f"{name}.npy") as file:
                     np.save(file, evaluations[name].records)
             if experiment.config_text:

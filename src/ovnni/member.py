@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from torch import nn
 
+from ovnni.digests import digest
 from ovnni.errors import OvnniError, check_choice, check_like_defaults, check_number
-from ovnni.files import digest
 
 STORE_FORMAT = 1
 SCHEDULES = ("constant", "cosine", "one_cycle", "polynomial", "warm_cosine")
@@ -221,6 +221,8 @@ class Member:
     """The classifier that a ConfidNet judges, or else the member that this one starts from."""
     adaptation: Adaptation | None = None
     feature_shape: tuple[int, ...] = field(default=(), compare=False)
+    early_width: int = field(default=0, compare=False)
+    """The last so many of a trunk's features are from its early layers."""
     parameters: int = field(default=0, compare=False)
     flops: int = field(default=0, compare=False)
     """Roughly, of its whole training. For a frozen member, which has none, of one pass."""

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ovnni.levels import to_8_bits
+
 BATCH_PIXELS = 2**19
 PIXEL_SCALES = {
     "unit": ((0.0,), (1.0,)),
@@ -25,8 +27,27 @@ def resize_images(images: Tensor, size: tuple[int, int], mode: str = "bilinear")
     """(B, C, H, W) -> (B, C, *size). It does not round, so that an exported graph can match it."""
     if all(isinstance(side, int) for side in images.shape[2:]) and images.shape[2:] == size:
         return images
-    resized = F.interpolate(to_unit(images), size, mode=mode, antialias=True)
+    if torch.compiler.is_exporting():
+        # Runtimes ignore or refuse ONNX's antialiased Resize. Two matrix products are the same.
+        down, across = (_resize_weights(images.shape[2 + n], size[n], mode) for n in (0, 1))
+        resized = down @ to_unit(images) @ across.T
+    else:
+        resized = F.interpolate(to_unit(images), size, mode=mode, antialias=True)
     return resized.clamp(0, 1) if images.dtype == torch.uint8 and mode == "bicubic" else resized
+
+
+def _resize_weights(old_side: int, new_side: int, mode: str) -> Tensor:
+    """(new, old): a triangle or Keys' cubic around each new pixel's centre, widened to shrink."""
+    old_centres = torch.arange(old_side, dtype=torch.float32) + 0.5
+    scale = (old_centres[-1] + 0.5) / new_side
+    new_centres = (torch.arange(new_side, dtype=torch.float32)[:, None] + 0.5) * scale
+    x = (old_centres - new_centres).abs() / scale.clamp(min=1)
+    if mode == "bicubic":
+        near, far = (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
+        weights = torch.where(x < 1, near, torch.where(x < 2, far, 0))
+    else:
+        weights = (1 - x).clamp(min=0)
+    return weights / weights.sum(1, keepdim=True)
 
 
 @dataclass(frozen=True)
@@ -38,13 +59,20 @@ class Preprocessing:
     levels: tuple[int, int] | None = None
     """Black and white, in images of more than 8 bits. By default, 0 and 65535."""
     interpolation: str = "bilinear"
+    jpeg_side: int | None = None
+    """JPEG files are decoded at the smallest scale that leaves both sides this long."""
 
     @property
     def description(self) -> dict[str, Any]:
-        """For keys and saved models. Settings at their default stay out, so that a new one leaves
+        """Settings at their default stay out, so that a new one leaves
         keys as they are."""
         values = {each.name: (getattr(self, each.name), each.default) for each in fields(self)}
         return {name: value for name, (value, default) in values.items() if value != default}
+
+    @property
+    def for_keys(self) -> dict[str, Any]:
+        """The images' own digests already cover how they were decoded."""
+        return {name: value for name, value in self.description.items() if name != "jpeg_side"}
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -62,8 +90,7 @@ class Preprocessing:
         """Wider integers become uint8, and other images pass unchanged."""
         if images.dtype == torch.uint8 or images.is_floating_point():
             return images
-        black, white = self.levels or (0, 65535)
-        return ((images.long() - black) * 256 // (white - black + 1)).clamp_(0, 255).byte()
+        return to_8_bits(images.long(), self.levels).byte()
 
     def normalise(self, images: Tensor) -> Tensor:
         """(B, C, H, W) uint8 or float -> float32."""

@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
-
 
 def prepare_process() -> None:
     """For a process that is ours alone: the command, a rank, or a Slurm job."""
+    import torch
+
     if not os.environ.get("OVNNI_DEBUG"):
         warnings.simplefilter("ignore")
         logging.disable(logging.WARNING)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -87,3 +88,18 @@ def _exchange(draft: Path, out: Path, progress: Progress) -> None:
 
 def is_set_aside(path: Path) -> bool:
     return any(EARLIER in part or part.endswith(UNFINISHED) for part in path.parts)
+
+
+@contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """Like `whole_folder`, for an `out` that must not hold anything yet."""
+    if out.is_file() or (out.is_dir() and any(out.iterdir())):
+        raise OvnniError(f"{out} exists already. Name a new folder.")
+    out.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(UNFINISHED, ".", out.resolve().parent) as scratch:
+        draft = Path(scratch, "draft")
+        draft.mkdir()
+        yield draft
+        with suppress(FileNotFoundError):
+            out.rmdir()
+        draft.rename(out)

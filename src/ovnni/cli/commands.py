@@ -4,45 +4,26 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from ovnni.errors import OvnniError, bullets, printable
+from ovnni.errors import OvnniError
 from ovnni.process import prepare_process
 
 
 def predict(arguments: Namespace) -> None:
-    import torch
+    from ovnni.cli import predicting
 
-    from ovnni.inference.predict import find_inputs, predict_files
-    from ovnni.inference.saving import load
-
-    prepare_process()
-    predictor = load(arguments.model, allow_imports=arguments.allow_imports)
-    try:
-        best = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-        device = torch.empty(0, device=arguments.device or best).device
-    except (RuntimeError, AssertionError) as error:
-        raise OvnniError(f"The device '{arguments.device}' is not available here.") from error
-    torch.backends.cudnn.allow_tf32 = False  # As in evaluation.
-    notes: list[str] = []
-    left_out: list[str] = []
-    images = find_inputs(arguments.inputs, arguments.out, left_out)
-    refused = predict_files(predictor, images, arguments.out, arguments.batch_size, device, notes)
-    left_out += refused
-    if notes:
-        print(printable(bullets(notes, 10)))
-    print(f"Predictions for {len(images) - len(refused):,} images are in {arguments.out}")
-    if left_out:
-        raise OvnniError(
-            f"{len(left_out):,} files were left out:\n{bullets(left_out, len(left_out))}"
-        )
+    predicting.predict(arguments)
 
 
 def export(arguments: Namespace) -> None:
-    from ovnni.inference.export import export_onnx
-    from ovnni.inference.saving import load
+    from ovnni.inference.export import OUTPUTS, export_onnx
+    from ovnni.inference.model import load
 
     prepare_process()
-    export_onnx(load(arguments.model, allow_imports=arguments.allow_imports), arguments.onnx)
-    print(f"Wrote {arguments.onnx}: images (uint8, NCHW) -> label, confidence, unknown")
+    model = load(arguments.model, allow_imports=arguments.allow_imports)
+    export_onnx(model, arguments.onnx, is_fixed=arguments.fixed_size)
+    sides = ", ".join(map(str, model.preprocessing.size)) if arguments.fixed_size else "H, W"
+    shape = f"(N, {model.preprocessing.channels}, {sides})"
+    print(f"Wrote {arguments.onnx}: images, uint8 {shape} -> {', '.join(OUTPUTS)}")
 
 
 def report(arguments: Namespace) -> None:

@@ -20,7 +20,9 @@ def parser() -> argparse.ArgumentParser:
     predict = commands.add_parser("predict", help="label image files with a saved model")
     export = commands.add_parser("export", help="write a saved model as ONNX")
     for command in (predict, export):
-        command.add_argument("model", type=Path, help="a run's models/<method> folder")
+        command.add_argument(
+            "model", type=Path, help="a model's folder, or a run's for its recommended model"
+        )
         command.add_argument(
             "--allow-imports", action="store_true", help="trust the model to import outside code"
         )
@@ -28,6 +30,10 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("--out", type=Path, required=True, help="a folder for the predictions")
     predict.add_argument("--batch-size", type=int, help="by default, chosen from the input size")
     predict.add_argument("--device", help="such as cpu or cuda:1; by default, the best present")
+    predict.add_argument("--float32", action="store_true", help="leave bf16 aside; slower")
+    export.add_argument(
+        "--fixed-size", action="store_true", help="leave the resizing out, as for TensorRT"
+    )
     export.add_argument("--onnx", type=Path, required=True, metavar="FILE")
 
     report = commands.add_parser("report", help="one report over runs, seeds or a sweep")

@@ -189,6 +189,7 @@ def check_job(config: DictConfig) -> None:
 def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
     from ovnni import experiment
     from ovnni.cli.settings import read_experiment, read_hardware
+    from ovnni.data.memory import remembering_checks
     from ovnni.devices.world import torchrun_world
     from ovnni.report.console import Console
     from ovnni.report.tracking import TrackedConsole
@@ -200,7 +201,8 @@ def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
         Store(Path(settings["paths"]["store"]).expanduser().resolve()),
     )
     check_run_folder(out, [store.root])  # Before the data, which may take long to read.
-    described = replace(read_experiment(settings), config_text=OmegaConf.to_yaml(settings))
+    with remembering_checks(store.root / "checks/files.sqlite"):
+        described = replace(read_experiment(settings), config_text=OmegaConf.to_yaml(settings))
     if (world := torchrun_world()) and world.rank:
         experiment.run(described, out, store, hardware, Watcher())
         return

@@ -89,7 +89,9 @@ def _usable_part(corpus: Corpus, settings: DataSettings) -> Corpus:
         def usable(split: Split | None, thumbnails: Thumbnails | None = compared) -> Split | None:
             if split is None:
                 return None
-            return checked(_thinned(split, settings.limit), findings, thumbnails)
+            return checked(
+                _thinned(split, settings.limit), findings, thumbnails, _jpeg_side(corpus, settings)
+            )
 
         corpus = replace(
             corpus,
@@ -101,6 +103,18 @@ def _usable_part(corpus: Corpus, settings: DataSettings) -> Corpus:
         )
         corpus = without_copies(corpus)
         return with_groups(corpus, compared) if corpus.is_users else corpus
+
+
+def _jpeg_side(corpus: Corpus, settings: DataSettings) -> int | None:
+    """Twice the input's side, which leaves the resize enough to average."""
+    if not corpus.is_users or settings.size is None:
+        return None
+    return 2 * (settings.size if isinstance(settings.size, int) else max(settings.size))
+
+
+def _first_shape(split: Split, findings: Findings) -> Sequence[int]:
+    inspection = findings.inspections.get(split.sources[0])
+    return inspection.shape if inspection else split.read_images(torch.tensor([0])).shape[1:]
 
 
 def _thinned(split: Split, limit: int | None) -> Split:
@@ -179,22 +193,28 @@ def _note_turned_images(corpus: Corpus) -> None:
 
 
 def _preprocessing(corpus: Corpus, train: Split, settings: DataSettings) -> Preprocessing:
-    first = torch.tensor([0])
-    channels, *size = corpus.train.read_images(first).shape[1:]
+    channels, *size = _first_shape(corpus.train, corpus.findings)
     for other in filter(None, [corpus.validation, corpus.test, *corpus.outliers.values()]):
-        if (others := other.read_images(first).shape[1]) != channels:
+        if (others := _first_shape(other, corpus.findings)[0]) != channels:
             raise OvnniError(f"Training images have {channels} channel(s), and others {others}.")
     mean, deviation = PIXEL_SCALES[settings.pixels]
     if len(mean) not in (1, channels):
         raise OvnniError(f"dataset.pixels={settings.pixels} needs colour images.")
     if isinstance(settings.size, int):
         inspections = filter(None, map(corpus.findings.inspections.get, train.sources))
-        aspect = median([each.aspect for each in inspections] or [size[1] / size[0]])
+        aspect = median(
+            [each.shape[2] / each.shape[1] for each in inspections] or [size[1] / size[0]]
+        )
         height, width = _in_shape(settings.size, aspect)
     else:
         height, width = settings.size or size
     return Preprocessing(
-        channels, (height, width), mean, deviation, _levels(train, corpus.findings)
+        channels,
+        (height, width),
+        mean,
+        deviation,
+        _levels(train, corpus.findings),
+        jpeg_side=_jpeg_side(corpus, settings),
     )
 
 
@@ -259,7 +279,11 @@ def _census(corpus: Corpus, splits: Splits) -> Census:
 
 
 def _absent_classes(benchmark: Benchmark) -> list[str]:
-    counts = dict(zip(benchmark.classes, benchmark.class_counts.tolist(), strict=True))
+    assert benchmark.census
+    in_training = zip(
+        benchmark.census.classes, benchmark.census.counts["train"][-OUTLIER:], strict=True
+    )
+    counts = {name: count for name, count in in_training if name in benchmark.classes}
     absent = [name for name, count in counts.items() if not count]
     if len(counts) - len(absent) < 2:
         raise OvnniError(

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ovnni.data.checks import Findings
 from ovnni.data.split import Split
+from ovnni.digests import digest
 from ovnni.errors import OvnniError, check_choice, check_like_defaults, check_number
-from ovnni.files import digest
 from ovnni.labels import is_known
 from ovnni.preprocessing import PIXEL_SCALES, Preprocessing
 
@@ -152,7 +152,7 @@ class Benchmark:
     @cached_property
     def digest(self) -> str:
         """Covers all that training sees."""
-        return digest(self.digest_of(self.train), self.preprocessing.description)
+        return digest(self.digest_of(self.train), self.preprocessing.for_keys)
 
     @cached_property
     def class_counts(self) -> Tensor:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ovnni.data.checks import Findings, in_threads
+from ovnni.data.checks import Findings, in_threads_with_bar
 from ovnni.data.masks import MaskCoding, read_mask_file
+from ovnni.data.memory import remembered
 from ovnni.errors import OvnniError
 
 BLACK, WHITE = (0, 0, 0), (255, 255, 255)
@@ -30,7 +31,9 @@ def settled_coding(
             return coding
         dark, bright = classes[0], classes[max(classes)]
 
-    histograms = np.array(list(in_threads(_histogram, masks, "Reading masks"))).reshape(-1, 256)
+    histograms = np.array(list(in_threads_with_bar(_histogram, masks, "Reading masks"))).reshape(
+        -1, 256
+    )
     total = histograms.sum(0)
     between = total[2:255]
     if np.count_nonzero(between) >= MIN_SOFT_LEVELS and total[255]:
@@ -55,7 +58,11 @@ def settled_coding(
     return MaskCoding({0: dark, 1: bright, 255: bright})
 
 
-def _histogram(path: Path) -> np.ndarray:
+def _histogram(path: Path) -> list[int]:
+    return remembered("histogram", [path], lambda: (_counted(path).tolist(), b""))[0]
+
+
+def _counted(path: Path) -> np.ndarray:
     """Of its values. A 1-bit mask has none, since its white is the second class in any case."""
     try:
         mask = read_mask_file(path)

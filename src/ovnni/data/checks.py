@@ -1,23 +1,23 @@
 """One pass over every file before training, which finds all problems at once."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from ovnni.data.images import Decoded, ImageReader
-from ovnni.data.near_copies import Thumbnail, Thumbnails
+from ovnni.data.images import ImageReader, as_tensor
+from ovnni.data.memory import Remembered, remembered, signature
+from ovnni.data.near_copies import Thumbnail, Thumbnails, thumbnail_of
 from ovnni.data.split import Lazy, Split
+from ovnni.digests import digest
 from ovnni.errors import FileError, OvnniError, UnreadableImageError, bullets
-from ovnni.files import digest
 from ovnni.labels import OUTLIER
 from ovnni.progress import progress_bar
+from ovnni.threads import in_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -30,8 +30,7 @@ class Inspection:
     """What reading one sample showed."""
 
     image_digest: str
-    aspect: float
-    """Width over height."""
+    shape: tuple[int, int, int]
     was_turned: bool
     thumbnail: Thumbnail | None
     levels: tuple[int, int] | None
@@ -77,19 +76,27 @@ def some_of(items: Sequence[object], most: int = 3) -> str:
     return f"{listed} and {len(items) - most:,} more" if len(items) > most else listed
 
 
-def in_threads(
+def in_threads_with_bar(
     work: Callable[[Item], Result], items: Sequence[Item], title: str
 ) -> Iterator[Result]:
-    with ThreadPool(min(16, os.cpu_count() or 1)) as pool:
-        yield from progress_bar(pool.imap(work, items, chunksize=16), title, len(items))
+    yield from progress_bar(in_threads(work, items), title, len(items))
 
 
-def checked(split: Split, findings: Findings, thumbnails: Thumbnails | None = None) -> Split:
+def checked(
+    split: Split,
+    findings: Findings,
+    thumbnails: Thumbnails | None = None,
+    jpeg_side: int | None = None,
+) -> Split:
     """The samples that can be read, with the digests of their decoded content."""
     if isinstance(split.images, Tensor):
         return split
     kept, inspections = [], []
-    outcomes = in_threads(partial(_inspect, split, thumbnails), range(len(split)), "Checking files")
+    readers = [items.read for items in (split.images, split.labels) if isinstance(items, Lazy)]
+    inspect = partial(
+        _inspect, split, thumbnails, jpeg_side, signature([readers, jpeg_side, bool(thumbnails)])
+    )
+    outcomes = in_threads_with_bar(inspect, range(len(split)), "Checking files")
     for index, outcome in enumerate(outcomes):
         if isinstance(outcome, UnreadableImageError):
             findings.notes.append(f"Skipped: {outcome}")
@@ -109,39 +116,53 @@ def checked(split: Split, findings: Findings, thumbnails: Thumbnails | None = No
     return Split(images, labels)
 
 
-def _inspect(split: Split, thumbnails: Thumbnails | None, index: int) -> Inspection | OvnniError:
-    images, masks = split.images, split.labels
-    assert isinstance(images, Lazy)
-    source = images.sources[index]
+def _inspect(
+    split: Split, thumbnails: Thumbnails | None, jpeg_side: int | None, reading: str, index: int
+) -> Inspection | OvnniError:
+    sources = [
+        items.sources[index] for items in (split.images, split.labels) if isinstance(items, Lazy)
+    ]
     try:
-        if isinstance(images.read, ImageReader):
-            decoded = images.read.decode(source)
-        else:
-            decoded = Decoded(images.read(source), was_turned=False, has_transparency=False)
-        mask = masks.read(masks.sources[index]) if isinstance(masks, Lazy) else None
+        stored, small = remembered(
+            reading, sources, partial(_examine, split, jpeg_side, bool(thumbnails), *sources)
+        )
     except OvnniError as error:
         error.__cause__ = error.__context__ = None  # Their frames keep the decoded image alive.
         return error.with_traceback(None)
-    image = decoded.pixels
-    thumbnail = thumbnails.add(image) if thumbnails else None
-    inspection = Inspection(
-        digest(image),
-        image.shape[2] / image.shape[1],
-        decoded.was_turned,
-        thumbnail,
-        _levels(image),
-    )
-    if mask is None:
-        return inspection
-    assert isinstance(masks, Lazy)
-    if image.shape[1:] != mask.shape:
-        turned = " once it is turned as its EXIF tag says" if decoded.was_turned else ""
-        return OvnniError(
-            f"The mask {masks.sources[index]} is {mask.shape[1]}x{mask.shape[0]}, but its image "
-            f"{source} is {image.shape[2]}x{image.shape[1]}{turned}."
-        )
-    counts = (mask.flatten() - OUTLIER).bincount()
-    return replace(inspection, mask_digest=digest(mask), pixel_counts=tuple(counts.tolist()))
+    values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+    thumbnail = thumbnails.add(small, values["shape"][1:]) if thumbnails and small else None
+    return Inspection(thumbnail=thumbnail, **values)
+
+
+def _examine(
+    split: Split, jpeg_side: int | None, needs_thumbnail: bool, source: Any, mask_source: Any = None
+) -> Remembered:
+    """The fields of an `Inspection`, and a thumbnail."""
+    assert isinstance(split.images, Lazy)
+    read = split.images.read
+    if isinstance(read, ImageReader):
+        decoded = read.decode(source, jpeg_side)
+        image, size, was_turned = as_tensor(decoded.pixels), decoded.full_size, decoded.was_turned
+    else:
+        image = read(source)
+        size, was_turned = (image.shape[1], image.shape[2]), False
+    values = {
+        "image_digest": digest(image),
+        "shape": (len(image), *size),
+        "was_turned": was_turned,
+        "levels": _levels(image),
+    }
+    if isinstance(split.labels, Lazy):
+        mask = split.labels.read(mask_source)
+        if size != mask.shape:
+            turned = " once it is turned as its EXIF tag says" if was_turned else ""
+            raise OvnniError(
+                f"The mask {mask_source} is {mask.shape[1]}x{mask.shape[0]}, but its image "
+                f"{source} is {size[1]}x{size[0]}{turned}."
+            )
+        values["mask_digest"] = digest(mask)
+        values["pixel_counts"] = (mask.flatten() - OUTLIER).bincount().tolist()
+    return values, thumbnail_of(image) if needs_thumbnail else b""
 
 
 def _levels(image: Tensor) -> tuple[int, int] | None:

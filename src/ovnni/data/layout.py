@@ -8,9 +8,8 @@ from typing import Any
 from ovnni.data.benchmark import Corpus
 from ovnni.data.checks import Findings
 from ovnni.data.groups import group_names
-from ovnni.data.images import image_files
 from ovnni.data.listing import find_images, normalised_name, subfolders
-from ovnni.data.split import Split
+from ovnni.data.split import Split, image_files
 from ovnni.errors import OvnniError
 
 SPLIT_NAMES = {

@@ -13,9 +13,9 @@ from PIL import Image
 from torch import Tensor
 
 from ovnni.data.checks import Findings, some_of
-from ovnni.data.images import has_deep_colours, image_files, opened, upright
+from ovnni.data.decoding import has_deep_colours, opened, upright
 from ovnni.data.listing import find_images, normalised_name
-from ovnni.data.split import Lazy, Split
+from ovnni.data.split import Lazy, Split, image_files
 from ovnni.errors import FileError
 from ovnni.labels import VOID
 

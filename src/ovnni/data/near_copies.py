@@ -35,6 +35,17 @@ class Thumbnail:
     is_enlarged: bool
 
 
+def thumbnail_of(image: Tensor) -> bytes:
+    """Of an image (C, H, W) of any type and range. Nothing, if it is too small."""
+    if min(image.shape[1:]) < MIN_SIDE:
+        return b""
+    step = max(1, min(image.shape[1:]) // (8 * SIDE))
+    grey = image.detach()[:, ::step, ::step].float().numpy().mean(0)
+    small = np.asarray(Image.fromarray(grey).resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+    span = float(small.max() - small.min()) or 1
+    return np.nan_to_num((small - small.min()) / span * 255).round().astype("u1").tobytes()
+
+
 class Thumbnails:
     """In a temporary file, so that memory does not grow with the number of images."""
 
@@ -43,20 +54,13 @@ class Thumbnails:
         self.lock = threading.Lock()
         self.count = 0
 
-    def add(self, image: Tensor) -> Thumbnail | None:
-        """Of an image (C, H, W) of any type and range."""
-        if min(image.shape[1:]) < MIN_SIDE:
-            return None
-        step = max(1, min(image.shape[1:]) // (8 * SIDE))
-        grey = image.detach()[:, ::step, ::step].float().numpy().mean(0)
-        small = np.asarray(Image.fromarray(grey).resize((SIDE, SIDE), Image.Resampling.BILINEAR))
-        span = float(small.max() - small.min()) or 1
-        content = np.nan_to_num((small - small.min()) / span * 255).round().astype("u1").tobytes()
+    def add(self, content: bytes, size: Sequence[int]) -> Thumbnail:
+        """`content` is the `thumbnail_of` an image of that size."""
         with self.lock:
             self.file.seek(self.count * SIDE**2)
             self.file.write(content)
             self.count += 1
-            return Thumbnail(self.count - 1, max(image.shape[1:]) < SIDE)
+            return Thumbnail(self.count - 1, max(size) < SIDE)
 
     def read(self, rows: Tensor) -> Tensor:
         """(N, 1, SIDE, SIDE), each standardised."""

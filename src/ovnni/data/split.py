@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import prod
+from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from ovnni.files import digest
+from ovnni.data.images import ImageReader
+from ovnni.digests import digest
 from ovnni.labels import OUTLIER, VOID, resize_labels
 from ovnni.preprocessing import Preprocessing, to_unit
 
@@ -32,6 +34,10 @@ class Lazy:
         chosen = indices.tolist()
         digests = [self.digests[index] for index in chosen] if self.digests else ()
         return replace(self, sources=[self.sources[index] for index in chosen], digests=digests)
+
+
+def image_files(paths: list[Path], channels: int = 3, *, ignore_alpha: bool = False) -> Lazy:
+    return Lazy(ImageReader(channels, ignore_alpha), paths)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +111,8 @@ class Split:
         if isinstance(self.images, Tensor):
             return resize(self.images.index_select(0, indices.to(self.images.device)))
         read, sources = self.images.read, self.images[indices].sources
+        if preprocessing and isinstance(read, ImageReader):
+            read = partial(read, jpeg_side=preprocessing.jpeg_side)
         images = [resize(read(source)[None]) for source in sources]
         if len({image.dtype for image in images}) > 1:
             images = [to_unit(image) for image in images]

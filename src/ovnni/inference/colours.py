@@ -2,8 +2,8 @@
 
 from colorsys import hsv_to_rgb
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import ArrayLike
 
 Colour = tuple[int, ...]
 UNKNOWN_COLOUR: Colour = (255, 255, 255)
@@ -18,7 +18,7 @@ def class_colours(classes: int) -> list[Colour]:
     return [*safe, *(tuple(round(255 * level) for level in rgb) for rgb in hues)][:classes]
 
 
-def painted(labels: Tensor, classes: int) -> Tensor:
+def painted(labels: ArrayLike, classes: int) -> np.ndarray:
     """(H, W) labels, which may be OUTLIER (-2) or VOID (-1) -> (H, W, 3) uint8."""
     palette = [*class_colours(classes), UNKNOWN_COLOUR, VOID_COLOUR]
-    return torch.tensor(palette, dtype=torch.uint8)[labels.long()]
+    return np.array(palette, np.uint8)[np.asarray(labels)]

@@ -1,69 +1,134 @@
-"""A model folder: `model.json` and `weights.safetensors`. Loading runs no code from it."""
+"""A model folder: `model.json` and safetensors files. Loading runs no code from it."""
 
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
 from safetensors import SafetensorError
+from torch import Tensor
 
+from ovnni.digests import digest, digest_tensors, storable
 from ovnni.errors import OvnniError
-from ovnni.files import atomic_write, digest_tensors, read_versioned_json, storable, write_json
+from ovnni.files import write_bytes, write_json
+from ovnni.inference import folders, graphs
 from ovnni.inference.description import Builder, Code, Describer
+from ovnni.inference.folders import MODEL_FORMAT, TRUNK_WEIGHTS, WEIGHTS
+from ovnni.inference.graphs import Graphs
+from ovnni.networks.network import Network
 from ovnni.predictors.predictor import Predictor
 from ovnni.preprocessing import Preprocessing
+from ovnni.store.members import Store
 
-MODEL_FORMAT = 2
-"""Version 2 only adds to version 1, whose readers would have ignored the additions."""
-
-
-def save(predictor: Predictor, folder: Path) -> None:
-    describer = Describer()
-    rule = describer.describe(predictor.rule)
-    certainties = describer.describe(predictor.calibration_certainties)
-    tensors = storable(describer.tensors)
-    with atomic_write(folder / "weights.safetensors") as file:
-        file.write(safetensors.torch.save(tensors))
-    description = {
-        "format_version": MODEL_FORMAT,
-        "method": predictor.method,
-        "classes": predictor.classes,
-        "is_segmentation": predictor.is_segmentation,
-        "preprocessing": predictor.preprocessing.description,
-        "threshold": None if predictor.threshold == -inf else predictor.threshold,
-        "keep": predictor.keep,
-        "calibration_certainties": certainties,
-        "calibration_groups": predictor.calibration_groups,
-        "weights_digest": digest_tensors(tensors),
-        "rule": rule,
-        "networks": describer.network_descriptions,
-    }
-    write_json(folder / "model.json", description)
+Kind = TypeVar("Kind", bound=Predictor)
 
 
-def load(folder: str | Path, *, code: Code | None = None, allow_imports: bool = False) -> Predictor:
-    """A model that uses networks or rules from outside ovnni names them as `module:name`. Either
-    hand each over in `code`, under that name, or trust the file with `allow_imports`."""
-    folder = Path(folder).expanduser()
-    if not (folder / "model.json").is_file():
-        inside = sorted(path.parent for path in folder.glob("**/models/*/model.json"))[:10]
-        hint = f" Choose one of: {', '.join(map(str, inside))}." if inside else ""
-        raise OvnniError(f"{folder} is not a model folder: it has no model.json.{hint}")
-    saved = read_versioned_json(folder / "model.json", MODEL_FORMAT)
+@dataclass
+class Saver:
+    """Models that it saves share their trunk's file through a hard link. Each folder is whole all
+    the same, and can be copied alone."""
+
+    store: Store | None = None
+    """Keeps graphs, which take seconds to trace."""
+    _trunk_files: dict[Network, tuple[Path, str]] = field(default_factory=dict)
+
+    def save(self, predictor: Predictor, folder: Path, *, with_graphs: bool = False) -> None:
+        """Graphs that the predictor was loaded with are kept in any case."""
+        describer = Describer()
+        description = {
+            "format_version": MODEL_FORMAT,
+            "method": predictor.method,
+            "classes": predictor.classes,
+            "is_segmentation": predictor.is_segmentation,
+            "preprocessing": predictor.preprocessing.description,
+            "threshold": None if predictor.threshold == -inf else predictor.threshold,
+            "keep": predictor.keep,
+            "provenance": predictor.provenance,
+            "rule": describer.describe(predictor.rule),
+            "networks": describer.network_descriptions,
+        }
+        tensors = describer.tensors
+        if describer.networks and describer.networks[0].is_encoder:
+            tensors = {name: each for name, each in tensors.items() if not name.startswith("0/")}
+            description["trunk_digest"] = self._save_trunk(describer.networks[0], folder)
+        rule_digest = _rule_digest(description, tensors)
+        if predictor.calibration_certainties is not None:
+            tensors = {**tensors, "certainties": predictor.calibration_certainties}
+            description["calibration_certainties"] = {"tensor": "certainties"}
+            description["calibration_groups"] = predictor.calibration_groups
+        write_bytes(folder / WEIGHTS, safetensors.torch.save(storable(tensors)))
+        description["weights_digest"] = digest_tensors(tensors)
+
+        kept: Graphs | None = predictor.graphs
+        if not kept or kept.rule_digest != rule_digest:
+            is_wanted = with_graphs and not describer.outside_rules
+            kept = self._traced(predictor, folder, rule_digest) if is_wanted else None
+        if kept:
+            write_bytes(folder / folders.TRUNK_GRAPH, kept.trunk)
+            write_bytes(folder / folders.SCORING_GRAPH, kept.scoring)
+            description["graphs_seal"] = folders.graphs_seal(folder, description)
+        write_json(folder / "model.json", description)
+
+    def _save_trunk(self, trunk: Network, folder: Path) -> str:
+        path = folder / TRUNK_WEIGHTS
+        if trunk in self._trunk_files:
+            first, checksum = self._trunk_files[trunk]
+            with suppress(OSError):  # Some file systems have no hard links.
+                folder.mkdir(parents=True, exist_ok=True)
+                os.link(first, path)
+                return checksum
+        tensors = storable(trunk.body.state_dict())
+        write_bytes(path, safetensors.torch.save(tensors))
+        self._trunk_files[trunk] = path, digest_tensors(tensors)
+        return self._trunk_files[trunk][1]
+
+    def _traced(self, predictor: Predictor, folder: Path, rule_digest: str) -> Graphs | None:
+        """None for a model that `predict` has to run on torch."""
+        if not (trunk := graphs.fast_trunk(predictor)) or not self.store:
+            return None
+        preprocessing, path = predictor.preprocessing, folder / TRUNK_WEIGHTS
+        key = graphs.trunk_graph_key(trunk, preprocessing)
+        try:
+            return Graphs(
+                self.store.cached_graph(
+                    key, lambda: graphs.trunk_graph(trunk, preprocessing, path.read_bytes())
+                ),
+                self.store.cached_graph(
+                    digest(key, rule_digest), lambda: graphs.scoring_graph(predictor, trunk)
+                ),
+                rule_digest,
+            )
+        except OvnniError:
+            return None
+
+
+def _rule_digest(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
+    parts = [description.get(key) for key in ("rule", "networks", "preprocessing", "trunk_digest")]
+    return digest(parts, digest_tensors({k: v for k, v in tensors.items() if k != "certainties"}))
+
+
+def read_model(kind: type[Kind], path: str | Path, code: Code, allow_imports: bool) -> Kind:
+    folder = folders.model_folder(path)
+    saved = folders.read_description(folder)
     try:
-        tensors = safetensors.torch.load((folder / "weights.safetensors").read_bytes())
-        if digest_tensors(tensors) != saved["weights_digest"]:
-            raise ValueError("weights.safetensors is not the one that model.json was saved with")
+        tensors = _read_tensors(folder / WEIGHTS, saved["weights_digest"])
+        rule_digest = _rule_digest(saved, tensors)
+        if "trunk_digest" in saved:
+            trunk = _read_tensors(folder / TRUNK_WEIGHTS, saved["trunk_digest"])
+            tensors |= {f"0/{name}": each for name, each in trunk.items()}
         settings: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in saved["preprocessing"].items()
         }
         preprocessing = Preprocessing(**settings)
         _check_fit(saved["networks"], preprocessing, saved["classes"])
-        builder = Builder(tensors, code or {}, allow_imports)
+        builder = Builder(tensors, code, allow_imports)
         for network in saved["networks"]:
             builder.add_network(network)
-        predictor = Predictor(
+        predictor = kind(
             builder.make(saved["rule"]),
             preprocessing,
             saved["classes"],
@@ -73,11 +138,26 @@ def load(folder: str | Path, *, code: Code | None = None, allow_imports: bool = 
             keep=saved["keep"],
             calibration_certainties=builder.make(saved.get("calibration_certainties")),
             calibration_groups=saved.get("calibration_groups"),
+            provenance=saved.get("provenance", {"is_from_version_1": True}),
+            graphs=_read_graphs(folder, saved, rule_digest),
         )
     except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError, OSError) as error:
         raise OvnniError(f"The model in {folder} cannot be loaded: {error}") from error
-    predictor.format_version = saved["format_version"]
     return predictor.requires_grad_(False)
+
+
+def _read_tensors(path: Path, checksum: str) -> dict[str, Tensor]:
+    tensors = safetensors.torch.load(path.read_bytes())
+    if digest_tensors(tensors) != checksum:
+        raise ValueError(f"{path.name} is not the one that model.json was saved with")
+    return tensors
+
+
+def _read_graphs(folder: Path, saved: Mapping[str, Any], rule_digest: str) -> Graphs | None:
+    if not folders.has_graphs(folder, saved):
+        return None
+    trunk, scoring = (folder / name for name in (folders.TRUNK_GRAPH, folders.SCORING_GRAPH))
+    return Graphs(trunk.read_bytes(), scoring.read_bytes(), rule_digest)
 
 
 def _check_fit(

@@ -1,6 +1,6 @@
 """OVNNI with one network: its one-vs-all logits come from distances, not from N more networks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -89,6 +89,14 @@ class FastOvnni(Method):
 
     def __post_init__(self) -> None:
         check_number("prototypes", self.prototypes, minimum=NEIGHBOURS, whole=True)
+
+    def adjusted(self, setup: Setup) -> Setup:
+        setup, trunk = super().adjusted(setup), setup.trunk
+        if not (trunk and trunk.early_width and setup.benchmark.is_segmentation):
+            return setup
+        # Its logits count for much, and a head that sees texture is sure of unknown surfaces.
+        late_width = trunk.feature_shape[0] - trunk.early_width
+        return replace(setup, label="late ").changed({"first_features": late_width})
 
     def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
         (network,) = networks

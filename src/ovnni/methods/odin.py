@@ -20,6 +20,7 @@ class OdinRule(Rule, saved_as="odin"):
     softmax of the new logits / T, and the prediction is the unmoved input's."""
 
     why_not_exportable = "it needs gradients with respect to the image, which ONNX does not compute"
+    reads_pixels = True
     step: Tensor
 
     def __init__(self, network: Network, temperature: float, step: Tensor) -> None:

@@ -6,8 +6,8 @@ from math import prod
 from typing import Any, Self
 
 from ovnni.data.benchmark import Benchmark
+from ovnni.digests import digest
 from ovnni.errors import OvnniError
-from ovnni.files import digest
 from ovnni.member import Architecture, Blueprint, Init, Member, Objective, Recipe
 from ovnni.networks.factory import with_defaults
 from ovnni.networks.survey import Survey, survey
@@ -132,6 +132,7 @@ class Setup:
             feature_shape=surveyed.feature_shape,
             parameters=surveyed.parameters,
             flops=surveyed.flops,
+            early_width=surveyed.early_width,
         )
 
     def changed(

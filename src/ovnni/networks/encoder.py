@@ -1,7 +1,7 @@
 """A trunk: a pretrained network from timm or smp, without its classifier."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from math import sqrt
 from typing import Any
 
@@ -119,6 +119,21 @@ class Encoder(nn.Module):
             return [groups[layer] for layer in sorted(groups)]
         network = getattr(self.model, "model", self.model)  # smp wraps timm's networks.
         return [layer for child in network.children() if (layer := list(child.parameters()))]
+
+
+@contextmanager
+def in_float32(module: nn.Module) -> Iterator[None]:
+    """Within this, the module's encoders leave bf16 aside."""
+    encoders = [
+        each for each in module.modules() if isinstance(each, Encoder) and each.mixed_precision
+    ]
+    for encoder in encoders:
+        encoder.mixed_precision = False
+    try:
+        yield
+    finally:
+        for encoder in encoders:
+            encoder.mixed_precision = True
 
 
 def _stage_widths(model: Any) -> list[int]:

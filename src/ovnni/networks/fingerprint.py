@@ -21,7 +21,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ovnni.files import digest, digest_tensors
+from ovnni.digests import digest, digest_tensors
 from ovnni.networks.last_layer import logits_of
 from ovnni.seeds import seeded
 

@@ -12,7 +12,8 @@ from ovnni.networks.activations import make_activation
 
 class Mlp(nn.Module):
     """Linear, BatchNorm, activation, dropout. `activation` is the last hidden layer's; the
-    others are ReLU. BatchNorm comes before the activation: after it, OVNNI misses far outliers."""
+    others are ReLU. BatchNorm comes before the activation: after it, OVNNI misses far outliers.
+    A head with `first_features` reads only so many of its input's channels."""
 
     def __init__(
         self,
@@ -22,11 +23,13 @@ class Mlp(nn.Module):
         activation: str = "relu",
         batch_norm: bool = False,
         dropout: float = 0,
+        first_features: int | None = None,
     ) -> None:
         super().__init__()
         check_number("architecture.dropout", dropout, below=1)
         self.per_position = len(input_shape) == 1
-        widths = [prod(input_shape), *hidden]
+        self.first_features = first_features
+        widths = [first_features or prod(input_shape), *hidden]
         self.layers = nn.Sequential()
         for depth, (inputs, width) in enumerate(pairwise(widths), start=1):
             check_number("A width in architecture.hidden", width, minimum=1, whole=True)
@@ -42,6 +45,6 @@ class Mlp(nn.Module):
         """(B, C, H, W) -> (B, K), or per position (B, C, ...) -> (B, K, ...)."""
         if not self.per_position:
             return self.layers(inputs.flatten(1))
-        positions = inputs.movedim(1, -1)
+        positions = inputs[:, : self.first_features].movedim(1, -1)
         outputs = self.layers(positions.flatten(0, -2))
         return outputs.reshape(*positions.shape[:-1], outputs.shape[1]).movedim(-1, 1)

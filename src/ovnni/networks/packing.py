@@ -113,7 +113,7 @@ class PackedDropout(nn.Module):
 class PackedMlp(Pack):
     def __init__(self, members: Sequence[Mlp]) -> None:
         super().__init__()
-        self.size = len(members)
+        self.size, self.first_features = len(members), members[0].first_features
         self.generators: list[torch.Generator] = []
         self.layers = nn.Sequential()
         for layers in zip(*(member.layers for member in members), strict=True):
@@ -128,7 +128,7 @@ class PackedMlp(Pack):
                     self.layers.append(activation)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.layers(inputs.flatten(1).T).mT
+        return self.layers(inputs.flatten(1)[:, : self.first_features].T).mT
 
     def member_states(self) -> list[dict[str, Tensor]]:
         stacked = self.state_dict()

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from ovnni.digests import digest
 from ovnni.errors import OvnniError
-from ovnni.files import digest
 from ovnni.member import Blueprint
 from ovnni.networks.factory import build
 from ovnni.networks.fingerprint import fingerprint
@@ -22,6 +22,7 @@ class Survey:
     """Of a forward pass on one input."""
     output_shape: tuple[int, ...]
     feature_shape: tuple[int, ...]
+    early_width: int
 
 
 def survey(blueprint: Blueprint) -> Survey:
@@ -47,4 +48,5 @@ def survey(blueprint: Blueprint) -> Survey:
         flops=counter.get_total_flops(),
         output_shape=tuple(outputs.logits.shape[1:]),
         feature_shape=tuple(outputs.features.shape[1:]),
+        early_width=getattr(body, "early_width", 0),
     )

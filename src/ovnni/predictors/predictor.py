@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor, nn
 
@@ -17,9 +17,6 @@ BAND_VALUES = 2**22
 
 
 class Predictor(nn.Module):
-    format_version: int | None = None
-    """Of the folder that it was loaded from."""
-
     def __init__(
         self,
         rule: Rule,
@@ -32,23 +29,27 @@ class Predictor(nn.Module):
         keep: float = 1.0,
         calibration_certainties: Tensor | None = None,
         calibration_groups: int | None = None,
+        provenance: Mapping[str, Any] | None = None,
+        graphs: Any = None,
     ) -> None:
         """`threshold` is on the certainty, and was chosen to `keep` that share of known inputs.
         `calibration_certainties` are those that it was chosen from, in ascending order. They stand
-        for `calibration_groups` unrelated images, where that is known."""
+        for `calibration_groups` unrelated images, where that is known. `provenance` is saved with
+        it, and `graphs` are those of the folder that it was loaded from."""
         super().__init__()
         self.rule, self.preprocessing, self.classes = rule, preprocessing, tuple(classes)
         self.method, self.is_segmentation = method, is_segmentation
         self.threshold, self.keep = threshold, keep
         self.calibration_certainties = calibration_certainties
         self.calibration_groups = calibration_groups
+        self.provenance, self.graphs = dict(provenance or {}), graphs
         self._shared = shared_networks([rule])
         self.eval()
 
-    def changed(self, **arguments: Any) -> "Predictor":
+    def changed(self, **arguments: Any) -> Self:
         """A predictor with other arguments, which shares this one's networks."""
         names = inspect.signature(Predictor).parameters
-        return Predictor(**{name: getattr(self, name) for name in names} | arguments)
+        return type(self)(**{name: getattr(self, name) for name in names} | arguments)
 
     def forward(self, images: Tensor) -> Prediction:
         """Images (B, C, H, W) of any size: uint8, or floats from 0 to 1. Maps come back (H, W)."""

@@ -36,6 +36,11 @@ class Rule(nn.Module):
     """Before that, `fit` lifts the certainty of classes that a threshold would mostly reject."""
     why_not_exportable = ""
 
+    @property
+    def reads_pixels(self) -> bool:
+        """Whether it does more with its inputs than hand them to its networks."""
+        return not type(self).__module__.startswith("ovnni.")
+
     def __init_subclass__(cls, saved_as: str | None = None) -> None:
         """Rules from outside ovnni have no `saved_as`, and are saved under their import path."""
         super().__init_subclass__()

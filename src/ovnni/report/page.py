@@ -7,8 +7,9 @@ from pathlib import Path
 
 import jinja2
 
+from ovnni.digests import digest
 from ovnni.errors import OvnniError
-from ovnni.files import digest, write_text
+from ovnni.files import write_text
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
 from ovnni.report.style import Gallery

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from ovnni.data.benchmark import Benchmark
+from ovnni.digests import digest
 from ovnni.errors import OvnniError
 from ovnni.evaluation.intervals import Row
-from ovnni.files import digest, read_versioned_json, write_json
+from ovnni.files import read_versioned_json, write_json
 from ovnni.member import Member
-from ovnni.methods.recommendation import recommended
 from ovnni.metrics import Undefined
+from ovnni.recommendation import recommended
 from ovnni.spreadsheet import csv_rows
 from ovnni.store.members import Store, read_info
 

@@ -18,7 +18,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ovnni.data.split import Split
-from ovnni.files import atomic_write, digest, write_json
+from ovnni.digests import digest
+from ovnni.files import atomic_write, write_json
 from ovnni.member import Member
 from ovnni.preprocessing import Preprocessing
 from ovnni.progress import Progress
@@ -95,7 +96,7 @@ class FeatureCache:
 
     @property
     def _list_suffix(self) -> str:
-        return f".{digest(self.trunk.key, self.preprocessing.description)}.images"
+        return f".{digest(self.trunk.key, self.preprocessing.for_keys)}.images"
 
     def _open_shards_that_hold(self, identities: Sequence[str]) -> None:
         wanted = set(identities) - self._homes.keys()
@@ -112,7 +113,7 @@ class FeatureCache:
 
     def _add_shard(self, split: Split, compute: Callable[[Split], Iterable[Tensor]]) -> None:
         images = split.images_digest(self.preprocessing.size)
-        key = digest(self.trunk.key, images, self.preprocessing.description)
+        key = digest(self.trunk.key, images, self.preprocessing.for_keys)
         path, identities = self.store.root / "features" / f"{key}.features", list(split.identities)
         listing = {"images": identities, "checksum": digest(identities)}
         if self._is_whole(path, len(split)):

@@ -37,10 +37,12 @@ def list_store(store: Store) -> list[Item]:
         "members": "member",
         "resume": "unfinished",
         "features": "features",
+        "graphs": "features",
+        "checks": "features",
     }.items():
         for path in store.files(folder, "*"):
             with suppress(FileNotFoundError):  # A running job has just renamed it.
-                if path.suffix in (".safetensors", ".features", PARTIAL):
+                if path.suffix in (".safetensors", ".features", ".graph", ".sqlite", PARTIAL):
                     items.append(_item(path, "half-written" if path.suffix == PARTIAL else kind))
     return sorted(items, key=lambda item: (item.kind, item.dataset, -item.days))
 

@@ -1,9 +1,10 @@
 """Member key -> weights, and the state that an unfinished training resumes from."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from ovnni.digests import digest, digest_tensors, storable
 from ovnni.errors import OvnniError
-from ovnni.files import atomic_write, digest, digest_tensors, storable
+from ovnni.files import atomic_write, write_bytes
 from ovnni.member import STORE_FORMAT, Member
 
 
@@ -88,6 +90,17 @@ class Store:
             return self.member_path(member).exists() and bool(self.read(member))
         except DamagedEntryError:
             return False
+
+    def cached_graph(self, key: str, trace: Callable[[], bytes]) -> bytes:
+        path = self.root / "graphs" / f"{key}.graph"
+        with suppress(FileNotFoundError):
+            stored = path.read_bytes()
+            if stored[:32] == sha256(stored[32:]).digest():
+                return stored[32:]
+        graph = trace()
+        with suppress(OSError):  # A read-only store does without.
+            write_bytes(path, sha256(graph).digest() + graph)
+        return graph
 
     @contextmanager
     def locked(self, keys: Iterable[str], *, wait: bool = True) -> Iterator[None]:

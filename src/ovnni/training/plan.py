@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ovnni.files import digest
+from ovnni.digests import digest
 from ovnni.member import Member, with_ancestors
 from ovnni.store.members import DamagedEntryError, Store, read_info
 

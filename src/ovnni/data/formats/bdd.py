@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ovnni.data.assembly import held_out_indices
 from ovnni.data.benchmark import Corpus
-from ovnni.data.checks import Findings, in_threads
+from ovnni.data.checks import Findings, in_threads_with_bar
 from ovnni.data.masks import MaskCoding, Pair, pair_folders, split_of_pairs
 from ovnni.errors import OvnniError
 from ovnni.labels import VOID
@@ -61,7 +61,7 @@ def load(root: str, held_out: Sequence[str]) -> Corpus:
         pairs = pair_folders(
             folder / images / official, folder / masks / official, unpaired, ["_train_id"]
         )
-        labels = in_threads(partial(_labels_in, coding), pairs, "Reading masks")
+        labels = in_threads_with_bar(partial(_labels_in, coding), pairs, "Reading masks")
         samples += [(pair, official, each) for pair, each in zip(pairs, labels, strict=True)]
     expected = len(strays) <= MASKS_WITHOUT_IMAGE and all("has no image" in s for s in strays)
     (findings.notes if expected else findings.problems).extend(strays)

@@ -11,7 +11,8 @@ from torch import Generator, Tensor
 
 from ovnni import seeds
 from ovnni.data.split import Split
-from ovnni.files import atomic_write, digest
+from ovnni.digests import digest
+from ovnni.files import atomic_write
 
 GENERATED_IMAGES = 5000
 

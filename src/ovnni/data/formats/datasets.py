@@ -10,7 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 from ovnni.data.benchmark import Corpus
-from ovnni.data.images import pixels_of
+from ovnni.data.decoding import pixels_of
+from ovnni.data.images import as_tensor
 from ovnni.data.split import Lazy, Split
 from ovnni.errors import OvnniError
 from ovnni.labels import OUTLIER, VOID
@@ -36,7 +37,7 @@ class _Items:
         sample = self.dataset[item.index]
         image = sample[0] if isinstance(sample, tuple | list) else sample
         if isinstance(image, Image.Image):
-            return pixels_of(image, 3)
+            return as_tensor(pixels_of(image, 3))
         image = torch.as_tensor(image)
         if image.ndim != 3 or not (image.dtype == torch.uint8 or image.is_floating_point()):
             raise OvnniError(

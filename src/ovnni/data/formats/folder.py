@@ -10,7 +10,6 @@ import torch
 from ovnni.data.benchmark import Corpus
 from ovnni.data.checks import Findings, some_of
 from ovnni.data.formats.label_table import find_label_tables, read_label_tables
-from ovnni.data.images import image_files
 from ovnni.data.layout import (
     MASK_FOLDERS,
     MASK_SUFFIXES,
@@ -32,7 +31,7 @@ from ovnni.data.listing import (
     subfolders,
 )
 from ovnni.data.masks import read_mask_file
-from ovnni.data.split import Split
+from ovnni.data.split import Split, image_files
 from ovnni.errors import OvnniError
 
 Files = dict[str, dict[str, list[Path]]]

@@ -1,17 +1,16 @@
 """labelme's export of single images: a folder for each, with its own numbering of the classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from torch import Tensor
 
 from ovnni.data.formats.masked import USUAL_VOID, Masked, Request, class_names, label_of
-from ovnni.data.images import image_files
 from ovnni.data.layout import SPLIT_NAMES, role_of
 from ovnni.data.listing import normalised_name, walk
 from ovnni.data.masks import MaskCoding
-from ovnni.data.split import Lazy, Split
+from ovnni.data.split import Lazy, Split, image_files
 from ovnni.data.text_table import read_text
 from ovnni.labels import VOID
 
@@ -23,7 +22,8 @@ def read(request: Request) -> Masked | None:
     if not any(top.glob(f"*/{NAMES}")) and not any(top.glob(f"*/*/{NAMES}")):
         return None
     folders = [path.parent for path in walk(top) if path.name == NAMES]
-    names = {name for folder in folders for name in _names(folder)}
+    names_in = {folder: _names(folder) for folder in folders}
+    names = {name for listed in names_in.values() for name in listed}
     classes = class_names(sorted(names, key=lambda name: (name != "_background_", name)))
     roles = [None if folder.parent == top else role_of(folder.parent.name) for folder in folders]
     splits = {}
@@ -32,7 +32,9 @@ def read(request: Request) -> Masked | None:
             each for each, named in zip(folders, roles, strict=True) if (named or "train") == role
         ]
         if chosen:
-            masks = Lazy(partial(_read_mask, classes), [each / "label.png" for each in chosen])
+            masks = Lazy(
+                partial(_read_mask, classes, names_in), [each / "label.png" for each in chosen]
+            )
             splits[role] = Split(image_files([each / "img.png" for each in chosen]), masks)
     return Masked(classes, splits)
 
@@ -43,6 +45,6 @@ def _names(folder: Path) -> list[str]:
     ]
 
 
-def _read_mask(classes: Sequence[str], path: Path) -> Tensor:
-    values = {value: label_of(name, classes) for value, name in enumerate(_names(path.parent))}
+def _read_mask(classes: Sequence[str], names_in: Mapping[Path, list[str]], path: Path) -> Tensor:
+    values = {value: label_of(name, classes) for value, name in enumerate(names_in[path.parent])}
     return MaskCoding({USUAL_VOID: VOID, **values}).read(path)

@@ -10,9 +10,8 @@ from ovnni.data.benchmark import Corpus
 from ovnni.data.checks import Findings, checked
 from ovnni.data.download import Download, obtain
 from ovnni.data.formats import constructed
-from ovnni.data.images import image_files
 from ovnni.data.listing import find_images
-from ovnni.data.split import Split
+from ovnni.data.split import Split, image_files
 from ovnni.errors import OvnniError, check_choice
 
 IDX_SETS = {"mnist": datasets.MNIST, "fashion_mnist": datasets.FashionMNIST}

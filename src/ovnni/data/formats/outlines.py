@@ -11,9 +11,9 @@ import torch
 from pycocotools import mask as rle
 from torch import Tensor
 
+from ovnni.data.decoding import MAX_PIXELS
 from ovnni.data.formats.masked import Masked, Request, class_names, label_of
-from ovnni.data.images import MAX_PIXELS, image_files
-from ovnni.data.split import Lazy, Split
+from ovnni.data.split import Lazy, Split, image_files
 from ovnni.errors import FileError, check_choice
 
 DENSE_SHARE = 0.85

@@ -9,9 +9,9 @@ import numpy as np
 import yaml
 
 from ovnni.data.checks import some_of
+from ovnni.data.decoding import upright_size
 from ovnni.data.formats.masked import Masked, Request, class_rows
 from ovnni.data.formats.outlines import Drawing, from_drawings, run_lengths
-from ovnni.data.images import upright_size
 from ovnni.data.layout import SPLIT_NAMES, role_of
 from ovnni.data.listing import ImageIndex, contents, is_image, normalised_name, walk
 from ovnni.data.text_table import read_text
