@@ -18,6 +18,7 @@ keep: 0.95 # The share of known inputs that a saved model's threshold keeps.
 bootstrap: 200 # Resamples behind each interval.
 ensemble_size: null # N + 1, as many networks as OVNNI has.
 temperature_scaling: [] # Methods that also get a row and a model named <method>_scaled.
+save_pictures: false # Put small pictures of training images into the recommended model, for `ovnni evaluate`.
 paper: null # The published figures that the report shows beside ours.
 parallel: members # members, ddp or slurm
 callbacks: {} # Lightning callbacks for every member, as {name: {_target_: module.Class, ...}}.

@@ -18,7 +18,7 @@ from hypothesis import settings  # noqa: E402
 
 import fake_data  # noqa: E402
 from ovnni.methods import METHODS  # noqa: E402
-from running import PIXEL_METHODS, ROOT, train  # noqa: E402
+from running import PIXEL_METHODS, ROOT, SMALL_TRUNK, train  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -61,6 +61,21 @@ def image_run(tmp_path_factory):
         "keep=0.8",
         "temperature_scaling=[mcp,ovnni]",
         f"method=[{','.join(METHODS)}]",
+    )
+
+
+@pytest.fixture(scope="session")
+def trunk_run(tmp_path_factory):
+    """The default flow on a tiny trunk, with one wrong label, and names that a page could run."""
+    top = tmp_path_factory.mktemp("trunk_run")
+    for split, count in {"train": 30, "test": 40}.items():
+        fake_data.write_tints(top / "pets" / split, dict.fromkeys(fake_data.TINTS, count), split)
+    (top / "pets/train/red/0.png").rename(top / "pets/train/blue/<img src=x onerror=alert(1)>.png")
+    return train(
+        top,
+        *("dataset=folder", f"dataset.root={top / 'pets'}", "dataset.held_out=[yellow]"),
+        *SMALL_TRUNK,
+        *("method=[mcp,kernel_ovnni]", "bootstrap=200", "save_pictures=true"),
     )
 
 

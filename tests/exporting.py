@@ -19,7 +19,7 @@ def assert_onnx_agrees(model, tmp_path):
     for count, size in [(1, predictor.preprocessing.size), (3, (83, 121)), (5, (7, 6))]:
         scenes = [fake_data.scene(index, [0, 1, 2], size)[0] for index in range(count)]
         images = torch.from_numpy(np.stack(scenes)).permute(0, 3, 1, 2).contiguous()
-        label, confidence, unknown = session.run(None, {"images": images.numpy()})
+        label, confidence, unknown, *_ = session.run(None, {"images": images.numpy()})
         expected = predictor(images)
         np.testing.assert_allclose(confidence, expected.confidence, rtol=0, atol=5e-4)
         assert (label == expected.label.numpy()).mean() > 0.999

@@ -161,3 +161,12 @@ def mnist(data):
         for index, pixels in enumerate(draws(letter).integers(0, 256, (5, 28, 28), "u1")):
             save(pixels, data / "notMNIST_small" / letter / f"{index}.png")
     (data / "notMNIST_small/A/empty.png").touch()
+
+
+def write_tints(root, counts, stream=""):
+    for tint, count in counts.items():
+        for index in range(count):
+            random = draws(tint, stream, index)
+            centre = np.array(TINTS[tint]) + random.normal(0, 12, 3)
+            image = random.normal(centre, 20, (16, 16, 3)).clip(0, 255).astype("u1")
+            save(image, root / tint / f"{index}.png")

@@ -15,6 +15,10 @@ from ovnni.store.members import Store, read_entry
 
 ROOT = Path(__file__).parents[1]
 TINY = ("architecture.hidden=[16]", "recipe.epochs=2", "bootstrap=0")
+SMALL_TRUNK = (
+    *("dataset.size=[16,16]", "trunk.model=test_vit", "trunk.pretrained=false"),
+    *("architecture.hidden=[16]", "recipe.steps=60", "recipe.learning_rate=0.01"),
+)
 PIXEL_METHODS = [name for name, method in METHODS.items() if method.is_for_pixels]
 PATIENCE = 3600
 """Seconds. Only a hang takes this long, however busy the machine is."""

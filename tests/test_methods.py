@@ -56,7 +56,7 @@ def test_predict_gives_evaluations_confidences_at_any_batch_size(method, image_r
         arguments = image_run.out / "models" / method, image_run.out.parent / "pets/test"
         assert command("predict", *arguments, "--out", tmp_path, "--batch-size", size).status == 0
         rows = read_csv(tmp_path / "predictions.csv")
-        assert list(rows[0]) == ["file", "label", "confidence", "unknown"]
+        assert list(rows[0])[:4] == ["file", "label", "confidence", "unknown"]
         assert [float(row["confidence"]) for row in rows] == pytest.approx(
             records["confidence"], abs=1e-4
         )

@@ -84,8 +84,9 @@ def test_a_model_that_is_not_as_saved_is_refused(change, message, model):
         ovnni.load(model)
 
 
-def test_a_run_folder_given_as_a_model_names_its_models(image_run):
-    outcome = command("predict", image_run.out, ".", "--out", "out")
+def test_a_run_folder_means_its_recommended_model_and_a_folder_of_runs_names_them(image_run):
+    assert ovnni.load(image_run.out).method == image_run.record["recommended"] == "kernel_ovnni"
+    outcome = command("predict", image_run.out.parent, ".", "--out", "out")
     assert outcome.status == 1
     assert "Choose one of" in outcome.text
 
@@ -132,6 +133,22 @@ def test_predict_writes_maps_at_each_images_own_size(pixel_run, tmp_path, monkey
         assert overlay.shape == (*sizes[row["file"].removeprefix("in/")], 3)
         assert (mask == expected.label[0].masked_fill(expected.unknown[0], 255).numpy()).all()
         np.testing.assert_allclose(confidence / 65535, expected.confidence[0], atol=1e-4)
+        areas, regions = (
+            [
+                each
+                for each in read_csv(tmp_path / f"in/out/{name}.csv")
+                if each["file"] == row["file"]
+            ]
+            for name in ("areas", "regions")
+        )
+        assert sum(int(each["pixels"]) for each in areas) == (mask != 255).sum()
+        assert sum(int(each["pixels"]) for each in regions) == (mask == 255).sum()
+        boxed = np.zeros_like(mask, bool)
+        for each in regions:
+            boxed[
+                int(each["top"]) : int(each["bottom"]), int(each["left"]) : int(each["right"])
+            ] = True
+        assert boxed[mask == 255].all()
 
 
 def test_predict_does_not_overwrite_a_data_sets_masks(pixel_run, tmp_path):

@@ -12,12 +12,14 @@ from ovnni.prediction import Scores
 from ovnni.predictors.calibration import fit_class_levels, fit_confidence_map, threshold_for
 from ovnni.predictors.rule import Rule
 from ovnni.training.watcher import Watcher
-from running import stored_members, train
+from running import SMALL_TRUNK, stored_members, train
 
-SMALL_TRUNK = (
-    *("dataset=folder", "dataset.root=pets", "dataset.size=[16,16]", "bootstrap=0"),
-    *("trunk.model=test_vit", "trunk.pretrained=false", "architecture.hidden=[16]"),
-    *("recipe.steps=60", "recipe.learning_rate=0.01", "method=[kernel_ovnni]"),
+ON_PETS = (
+    "dataset=folder",
+    "dataset.root=pets",
+    *SMALL_TRUNK,
+    "method=[kernel_ovnni]",
+    "bootstrap=0",
 )
 
 
@@ -71,19 +73,12 @@ def test_only_a_class_that_would_be_rejected_wholesale_is_lifted():
     assert float((lifted[labels == 2] >= lifted.quantile(0.05)).float().mean()) > 0.8
 
 
-def write_tints(root, counts, stream=""):
-    for tint, count in counts.items():
-        for index in range(count):
-            random = fake_data.draws(tint, stream, index)
-            centre = np.array(fake_data.TINTS[tint]) + random.normal(0, 12, 3)
-            image = random.normal(centre, 20, (16, 16, 3)).clip(0, 255).astype("u1")
-            fake_data.save(image, root / tint / f"{index}.png")
-
-
 def test_a_few_dozen_images_all_train_and_give_a_threshold_for_rare_classes_too(tmp_path):
-    write_tints(tmp_path / "pets/train", {"red": 25, "green": 25, "blue": 5})
-    write_tints(tmp_path / "pets/test", dict.fromkeys(["red", "green", "blue"], 40), "test")
-    run = train(tmp_path, *SMALL_TRUNK)
+    fake_data.write_tints(tmp_path / "pets/train", {"red": 25, "green": 25, "blue": 5})
+    fake_data.write_tints(
+        tmp_path / "pets/test", dict.fromkeys(["red", "green", "blue"], 40), "test"
+    )
+    run = train(tmp_path, *ON_PETS)
     assert "too few images to adapt" in run.text
     assert "train on all 55 images" in run.text
     assert run.record["recommended"] == "kernel_ovnni"
@@ -100,10 +95,10 @@ def test_a_few_dozen_images_all_train_and_give_a_threshold_for_rare_classes_too(
 def test_the_adapted_trunk_is_a_member_that_resumes_and_never_sees_the_thresholds_images(
     tmp_path, monkeypatch
 ):
-    write_tints(tmp_path / "pets/train", {"red": 12, "green": 12})
-    write_tints(tmp_path / "pets/val", {"red": 4, "green": 4}, "val")
-    write_tints(tmp_path / "pets/test", {"red": 4, "green": 4}, "test")
-    overrides = *SMALL_TRUNK, "trunk.adapt.min_held_back=8", "trunk.adapt.layers=2"
+    fake_data.write_tints(tmp_path / "pets/train", {"red": 12, "green": 12})
+    fake_data.write_tints(tmp_path / "pets/val", {"red": 4, "green": 4}, "val")
+    fake_data.write_tints(tmp_path / "pets/test", {"red": 4, "green": 4}, "test")
+    overrides = *ON_PETS, "trunk.adapt.min_held_back=8", "trunk.adapt.layers=2"
     overrides += ("trunk.adapt.max_epochs=3",)
     unbroken = train(tmp_path / "unbroken", *overrides)
     members = stored_members(unbroken.store)
@@ -122,7 +117,7 @@ def test_the_adapted_trunk_is_a_member_that_resumes_and_never_sees_the_threshold
     assert "Resuming adapted trunk after epoch 1" in resumed.text
     assert resumed.results == pytest.approx(unbroken.results, nan_ok=True)
 
-    write_tints(tmp_path / "pets/val", {"red": 4, "green": 4}, "other")
+    fake_data.write_tints(tmp_path / "pets/val", {"red": 4, "green": 4}, "other")
     assert "reuse: trunk, adapted trunk" in train(tmp_path, *overrides).text
     model = ovnni.load(resumed.out / "models/kernel_ovnni")
     assert model.classes[model(read_image(tmp_path / "pets/test/red/0.png")[None]).label] == "red"

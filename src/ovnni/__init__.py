@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from ovnni.prediction import Scores as Scores
     from ovnni.predictors.predictor import Predictor as Predictor
     from ovnni.predictors.rule import Rule as Rule
+    from ovnni.saved_models import calibrate as calibrate
+    from ovnni.saved_models import evaluate as evaluate
     from ovnni.training.modules import AllVsAllClassifier as AllVsAllClassifier
     from ovnni.training.modules import EnsembleClassifier as EnsembleClassifier
     from ovnni.training.modules import OneVsAllClassifier as OneVsAllClassifier
@@ -61,6 +63,7 @@ _NAMES_BY_MODULE = {
     "prediction": ["Prediction", "Scores"],
     "predictors.predictor": ["Predictor"],
     "predictors.rule": ["Rule"],
+    "saved_models": ["calibrate", "evaluate"],
     "training.modules": [
         "AllVsAllClassifier",
         "EnsembleClassifier",

@@ -8,30 +8,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from ovnni.data.benchmark import Benchmark
 from ovnni.devices.hardware import Hardware, float_settings
 from ovnni.devices.world import World, launched, torchrun_world, world_size
-from ovnni.errors import OvnniError, check_choice, check_number
+from ovnni.errors import OvnniError, check_choice, check_like_defaults, check_number
 from ovnni.evaluation.costs import seconds_per_image
-from ovnni.evaluation.intervals import with_intervals
 from ovnni.evaluation.loop import Evaluation, evaluate
-from ovnni.files import atomic_write, write_text
+from ovnni.files import write_text
 from ovnni.fitting import SCALED, fit
+from ovnni.inference.folders import PICTURES_FILE
 from ovnni.inference.saving import Saver
 from ovnni.member import Adaptation, Architecture, Init, Member, Recipe, with_ancestors
 from ovnni.methods import Method, Setup
-from ovnni.metrics.confusion import by_class
 from ovnni.predictors.calibration import calibrate, with_threshold
 from ovnni.predictors.predictor import Predictor
 from ovnni.preparation import adapted, can_adapt, with_folds, with_pretrained_pixels
 from ovnni.recommendation import recommended
-from ovnni.report.figures import draw_all
+from ovnni.recording import Training, about_training, record_evaluations
 from ovnni.report.page import write_report
 from ovnni.report.run_record import Cost, RunRecord
 from ovnni.report.style import Gallery
+from ovnni.review.in_turn import estimate, turns
 from ovnni.run_folder import check_run_folder, whole_folder
 from ovnni.runner import Runner
 from ovnni.store.members import Store, read_info
@@ -67,10 +66,13 @@ class Experiment:
     paper: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     config_text: str = ""
+    save_pictures: bool = False
+    """Put small pictures of training images into the recommended model."""
 
     def __post_init__(self) -> None:
         check_number("keep", self.keep, minimum=0.01, below=1)
         check_number("bootstrap", self.bootstrap, whole=True)
+        check_like_defaults("the run", vars(self), {"save_pictures": False})
         check_number("seed", self.seed, whole=True)
         if not self.methods and not self.studies:
             raise OvnniError("There is nothing to run. Name a method, such as method=[mcp,ovnni].")
@@ -94,14 +96,15 @@ class _Run:
     store: Store
     hardware: Hardware
     out: Path
+    benchmark: Benchmark
+    """With the splits as they were drawn, which the setup may have joined."""
+    turns: Mapping[str, Setup]
 
     @property
     def benchmarks(self) -> list[Benchmark]:
         """All that members train on. The first is the one for the models that are saved."""
-        trunks = replace(
-            self.experiment.benchmark, preprocessing=self.setup.benchmark.preprocessing
-        )
-        return [*(each.benchmark for each in self.setup.with_its_folds), trunks]
+        setups = [self.setup, *self.setup.folds, *self.turns.values()]
+        return [*(each.benchmark for each in setups), self.benchmark]
 
 
 def run(
@@ -115,9 +118,14 @@ def run(
             raise OvnniError(f"{name} is for whole images. Leave it out for masks.")
     setup = make_setup(experiment, hardware)
     members = {name: method.members(setup) for name, method in experiment.methods.items()}
+    benchmark = replace(experiment.benchmark, preprocessing=setup.benchmark.preprocessing)
+    best, in_turn = recommended(experiment.methods), {}
+    if best and benchmark.census and benchmark.census.is_users and experiment.budget != "smoke":
+        in_turn = turns(benchmark, setup, experiment.methods[best])
     wanted = [
         *members.values(),
         *(method.members(fold) for fold in setup.folds for method in experiment.methods.values()),
+        *(experiment.methods[best].members(each) for each in in_turn.values() if best),
         *(study.members(setup, experiment.methods) for study in experiment.studies),
     ]
     plan = (torchrun_world() or World()).from_first(
@@ -126,7 +134,7 @@ def run(
     for note in _how_it_is_fitted(experiment, setup):
         watcher.note(note)
     watcher.planned(plan)
-    planned = _Run(experiment, setup, members, plan, store, hardware, out)
+    planned = _Run(experiment, setup, members, plan, store, hardware, out, benchmark, in_turn)
 
     if hardware.parallel == "slurm":
         from ovnni.training.slurm import Cluster
@@ -201,11 +209,13 @@ def _on_each_rank(planned: _Run, watcher: Watcher, world: World) -> RunRecord | 
         world,
     )
     trained = time.monotonic()
+    if benchmark.census and benchmark.census.is_users and (best := recommended(planned.members)):
+        runner.watched = runner.network(planned.members[best][0])
     with float_settings(), torch.no_grad():
         predictors = fit(experiment.methods, setup, runner, experiment.temperature_scaling)
         if setup.folds:
             predictors = {
-                name: with_threshold(each, experiment.keep) for name, each in predictors.items()
+                n: with_threshold(each, experiment.keep) for n, each in predictors.items()
             }
         else:
             predictors = calibrate(predictors, benchmark.calibration, runner, experiment.keep)
@@ -213,54 +223,55 @@ def _on_each_rank(planned: _Run, watcher: Watcher, world: World) -> RunRecord | 
         if world.rank:
             return None
         with whole_folder(planned.out, watcher) as folder:
-            record = _record(planned, predictors, evaluations, runner, folder)
+            record = _write_run(planned, predictors, evaluations, runner, folder)
             record.seconds = {
                 "training": trained - started,
                 "evaluation": time.monotonic() - trained,
             }
-            saver = Saver(planned.store)
-            for name, predictor in predictors.items():
-                is_shipped = (
-                    name in (record.recommended, "fast_ovnni") and experiment.budget != "smoke"
-                )
-                saver.save(predictor, folder / "models" / name, with_graphs=is_shipped)
-                with atomic_write(folder / "records" / f"{name}.npy") as file:
-                    np.save(file, evaluations[name].records)
-            if experiment.config_text:
-                write_text(folder / "config.yaml", experiment.config_text)
             record.save(folder)
             write_report({folder: record}, folder)
     return record
 
 
-def _record(
+def _write_run(
     planned: _Run,
     predictors: Mapping[str, Predictor],
     evaluations: Mapping[str, Evaluation],
     runner: Runner,
     folder: Path,
 ) -> RunRecord:
-    """Also draws the figures and runs the studies."""
-    experiment, benchmark = planned.experiment, planned.benchmarks[-1]
+    """All of its folder but the record that it returns, and the report."""
+    experiment, setup, benchmark = planned.experiment, planned.setup, planned.benchmark
     recorded = {name: getattr(experiment, name) for name in RECORDED}
     record = RunRecord.about(benchmark, runner.device, **recorded)
-    record.notes = [*_how_it_is_fitted(experiment, planned.setup), *record.notes]
-    record.recommended = recommended(predictors)
-    scored = [fold.benchmark.validation for fold in planned.setup.folds] or [benchmark.calibration]
+    record.notes = [*_how_it_is_fitted(experiment, setup), *record.notes]
+    record.recommended = best = recommended(predictors)
+    scored = [fold.benchmark.validation for fold in setup.folds] or [benchmark.calibration]
     record.threshold_images = sum(map(len, scored))
-    record.by_class = {
-        name: by_class(each.confusion, benchmark.classes) for name, each in evaluations.items()
-    }
     record.add_members([*planned.plan.reused, *planned.plan.to_train], planned.store)
     record.costs = _costs(planned, predictors, runner.device)
-    record.results, record.differences = with_intervals(
-        evaluations, benchmark, experiment.bootstrap
+    training = Training()
+    if best:
+        training = about_training(predictors[best], benchmark, setup, runner)
+        is_adapted = bool(setup.trunk and setup.trunk.adaptation)
+        record.estimate = estimate(planned.turns, experiment.methods[best], runner, is_adapted)
+    record_evaluations(
+        record, folder, benchmark, predictors, evaluations, runner, experiment.bootstrap, training
     )
     gallery = Gallery(folder / "figures", record.figures)
-    draw_all(gallery, evaluations, predictors, benchmark, runner.device)
-    materials = Materials(planned.setup, experiment.methods, predictors, runner, gallery)
     for study in experiment.studies:
-        record.results += study.run(materials)
+        record.results += study.run(
+            Materials(setup, experiment.methods, predictors, runner, gallery)
+        )
+
+    saver = Saver(planned.store)
+    for name, predictor in predictors.items():
+        if name == best and experiment.save_pictures and training.pictures:
+            predictor = predictor.changed(extra_files={PICTURES_FILE: training.pictures.to_bytes()})
+        is_shipped = name in (best, "fast_ovnni") and experiment.budget != "smoke"
+        saver.save(predictor, folder / "models" / name, with_graphs=is_shipped)
+    if experiment.config_text:
+        write_text(folder / "config.yaml", experiment.config_text)
     return record
 
 

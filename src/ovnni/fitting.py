@@ -54,6 +54,7 @@ def fit(
                 benchmark.classes,
                 method=name,
                 is_segmentation=benchmark.is_segmentation,
+                provenance=benchmark.census.provenance if benchmark.census else None,
             )
             if setup.folds and scores:
                 predictors[name] = with_certainties(
@@ -84,6 +85,9 @@ def _on_folds(
         reader = _reader(fold, runner)
         is_same_fit = fold.benchmark.train is setup.benchmark.train
         fold_rules = rules if is_same_fit else _rules(methods, fold, reader)
+        for name, rule in rules.items():
+            for attribute in rule.same_in_folds:
+                setattr(fold_rules[name], attribute, getattr(rule, attribute))
         by_fold.append(reader.on_validation(fold_rules, at_input_size=True))
     joined = {}
     for name in methods:

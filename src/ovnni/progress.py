@@ -1,7 +1,7 @@
 """How long work says what it is doing."""
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -20,6 +20,9 @@ class Progress:
     """Says nothing."""
 
     def note(self, text: str) -> None:
+        pass
+
+    def data_understood(self, benchmark: Any) -> None:
         pass
 
     def track(self, items: Iterable[Item], title: str, total: int) -> Iterable[Item]:

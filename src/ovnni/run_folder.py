@@ -17,7 +17,16 @@ from ovnni.progress import Progress
 
 RUN_ENTRIES = {
     *("run.json", "config.yaml", "results.csv", "differences.csv", "images.csv", "report.html"),
-    *("tables.md", "tables.tex", "figures", "models", "records", "earlier_models"),
+    *(
+        "tables.md",
+        "tables.tex",
+        "classes.csv",
+        "galleries.json",
+        "figures",
+        "models",
+        "records",
+        "earlier_models",
+    ),
 }
 LOG_FOLDERS = {"wandb", "slurm", ".hydra"}
 """Written while a run is under way."""

@@ -1,7 +1,7 @@
 """Runs networks over splits on one device. With a store, it loads members and caches features."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from math import prod
@@ -39,9 +39,15 @@ class Batch:
     cached: dict[Network, Outputs]
     shared: Collection[Network]
 
-    def sharing(self) -> AbstractContextManager[None]:
+    on_done: Callable[[Tensor, Memo], None]
+
+    @contextmanager
+    def sharing(self) -> Iterator[None]:
         """Within this, no network runs twice on the inputs."""
-        return remembering(Memo(self.inputs, self.shared, dict(self.cached)))
+        memo = Memo(self.inputs, self.shared, dict(self.cached))
+        with remembering(memo):
+            yield
+        self.on_done(self.indices, memo)
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,9 @@ class Runner:
     store: Store | None = None
     workers: int = 0
     progress: Progress = field(default_factory=Progress)
+    watched: Network | None = None
+    """Its embeddings are kept as images pass, so that asking for them later costs no pass."""
+    _embeddings: dict[str, Tensor] = field(default_factory=dict)
     _networks: dict[Member, Network] = field(default_factory=dict)
     _caches: dict[tuple[Member, Preprocessing], FeatureCache] = field(default_factory=dict)
 
@@ -98,7 +107,9 @@ class Runner:
         if not chunks:
             return
         uses = network_uses(users)
-        shared = {network for network, count in uses.items() if count > 1}
+        shared = {
+            network for network, count in uses.items() if count > 1 or network is self.watched
+        }
         cached = {
             network: self.features(member, split, preprocessing)
             for member, network in list(self._networks.items())
@@ -114,7 +125,9 @@ class Runner:
                 for network, features in cached.items()
             }
             inputs = preprocessing.normalise(images.to(self.device))
-            yield Batch(chunk, inputs, truth, outputs, shared)
+            yield Batch(
+                chunk, inputs, truth, outputs, shared, partial(self._note_embeddings, split)
+            )
 
     @torch.no_grad()
     def sample(
@@ -137,6 +150,33 @@ class Runner:
                     samplers[name].add(compute(batch.inputs), batch.truth)
         return {name: sampler.joined() for name, sampler in samplers.items()}
 
+    def outputs(
+        self,
+        network: Network,
+        split: Split,
+        preprocessing: Preprocessing,
+        indices: Tensor | None = None,
+    ) -> Iterator[tuple[Tensor, Outputs]]:
+        """Batch by batch, with their indices. Where its trunk is cached, no image is decoded."""
+        chunks, encoder = in_chunks(split, preprocessing, indices), network.trunk or network
+        trunk = next((m for m, loaded in self._networks.items() if loaded is encoder), None)
+        if trunk is None or not self._is_cached_whole(trunk):
+            for batch in self.batches(split, preprocessing, [network], chunks):
+                with torch.no_grad(), batch.sharing():
+                    outputs = network.outputs(batch.inputs)
+                yield batch.indices, outputs
+            return
+        cached = self.features(trunk, split, preprocessing)
+        for chunk in chunks:
+            features = cached.of_images(chunk).to(self.device)
+            with torch.no_grad():
+                outputs = (
+                    network.body_outputs(features)
+                    if network.trunk
+                    else Outputs.of_encoder(features)
+                )
+            yield chunk, outputs
+
     def sample_outputs(
         self,
         network: Network,
@@ -145,19 +185,24 @@ class Runner:
         compute: Callable[[Outputs], Maps],
         most: int,
     ) -> Sample:
-        """`sample` for one network's outputs. Where its trunk is cached, no image is decoded."""
-        trunk = next((m for m, loaded in self._networks.items() if loaded is network.trunk), None)
-        if trunk is None or not self._is_cached_whole(trunk):
-            computations = {network: lambda inputs: compute(network.outputs(inputs))}
-            return self.sample(split, preprocessing, computations, [network], most)[network]
-        features = self.features(trunk, split, preprocessing)
+        """`sample` for one network's outputs."""
         chosen, state = _chosen_images(split, most)
         sampler = _Sampler(state, most / len(chosen))
-        with torch.no_grad():
-            for chunk in in_chunks(split, preprocessing, chosen):
-                outputs = network.body_outputs(features.of_images(chunk).to(self.device))
-                sampler.add(compute(outputs), split.read_truth(chunk))
+        for indices, outputs in self.outputs(network, split, preprocessing, chosen):
+            sampler.add(compute(outputs), split.read_truth(indices))
         return sampler.joined()
+
+    def embeddings(self, network: Network, split: Split, preprocessing: Preprocessing) -> Tensor:
+        """(N, D) in half precision: each image's embedding, averaged over its positions."""
+        known = self._embeddings if network is self.watched else {}
+        missing = torch.tensor([i for i, each in enumerate(split.identities) if each not in known])
+        for indices, outputs in self.outputs(network, split, preprocessing, missing):
+            known.update(_by_identity(split, indices, outputs))
+        return torch.stack([known[identity] for identity in split.identities])
+
+    def _note_embeddings(self, split: Split, indices: Tensor, memo: Memo) -> None:
+        if self.watched in memo.outputs and isinstance(split.images, Lazy):
+            self._embeddings.update(_by_identity(split, indices, memo.outputs[self.watched]))
 
     def _is_cached_whole(self, member: Member) -> bool:
         is_encoder = member.blueprint.outputs == 0
@@ -182,6 +227,14 @@ def in_chunks(
     indices = torch.arange(len(split)) if indices is None else indices
     size = min(preprocessing.batch_size, MAX_MASKS) if split.has_masks else preprocessing.batch_size
     return indices.split(size) if len(indices) else []
+
+
+def _by_identity(split: Split, indices: Tensor, outputs: Outputs) -> dict[str, Tensor]:
+    embedding = outputs.embedding.detach()
+    pooled = embedding.flatten(2).mean(2) if embedding.ndim > 2 else embedding
+    return dict(
+        zip((split.identities[i] for i in indices.tolist()), pooled.half().cpu(), strict=True)
+    )
 
 
 def _read(

@@ -26,6 +26,50 @@ def export(arguments: Namespace) -> None:
     print(f"Wrote {arguments.onnx}: images, uint8 {shape} -> {', '.join(OUTPUTS)}")
 
 
+def evaluate(arguments: Namespace) -> None:
+    from ovnni import saved_models
+    from ovnni.cli.predicting import load_on_device
+    from ovnni.report.console import Console
+    from ovnni.run_folder import check_run_folder
+
+    check_run_folder(arguments.out, [arguments.model])
+    model, console = load_on_device(arguments), Console()
+    options = {name: getattr(arguments, name) for name in ("out", "outliers", "classes")}
+    console.finished(saved_models.evaluate(model, arguments.data, progress=console, **options))
+    print(f"\nOutputs are in {arguments.out}: report.html, results.csv and images.csv")
+
+
+def calibrate(arguments: Namespace) -> None:
+    from ovnni import saved_models
+    from ovnni.cli.predicting import load_on_device
+    from ovnni.report.console import Console
+
+    before = load_on_device(arguments)
+    options = {
+        name: getattr(arguments, name) for name in ("keep", "outliers", "accept", "classes", "out")
+    }
+    after = saved_models.calibrate(before, arguments.data, progress=Console(), **options)
+    print(
+        f"The new model is {arguments.out}. Its threshold is {after.threshold:.3g}, and was "
+        f"{before.threshold:.3g}."
+    )
+    if after.calibration_certainties is None:
+        print("It holds no scores of known images, so how many of those it keeps is not known.")
+    else:
+        print(f"It should keep {after.keep:.1%} of known data.")
+
+
+def suggest(arguments: Namespace) -> None:
+    from ovnni.cli.predicting import load_on_device
+    from ovnni.report.console import Console
+    from ovnni.suggesting import write_suggestions
+
+    model, out = load_on_device(arguments), arguments.out
+    clusters = write_suggestions(model, arguments.pool, arguments.count, out, Console())
+    print(f"The images to label are in {out / 'suggestions.csv'}, and shown in suggestions.html.")
+    print(f"Groups of unknown images that may be new classes: {clusters}.")
+
+
 def report(arguments: Namespace) -> None:
     from ovnni.report.console import print_table
     from ovnni.report.page import find_runs, write_report

@@ -10,6 +10,10 @@ from pathlib import Path
 from ovnni.cli.failures import short_messages
 
 
+def share(text: str) -> float:
+    return float(text.removesuffix("%")) / 100 if text.endswith("%") else float(text)
+
+
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser("ovnni", description="Models that know when they don't know.")
     top.add_argument("--version", action="version", version=version("ovnni"))
@@ -19,7 +23,10 @@ def parser() -> argparse.ArgumentParser:
 
     predict = commands.add_parser("predict", help="label image files with a saved model")
     export = commands.add_parser("export", help="write a saved model as ONNX")
-    for command in (predict, export):
+    evaluate = commands.add_parser("evaluate", help="measure a saved model on labelled images")
+    calibrate = commands.add_parser("calibrate", help="save a model with another threshold")
+    suggest = commands.add_parser("suggest", help="find the unlabelled images most worth labelling")
+    for command in (predict, export, evaluate, calibrate, suggest):
         command.add_argument(
             "model", type=Path, help="a model's folder, or a run's for its recommended model"
         )
@@ -29,7 +36,31 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("inputs", type=Path, nargs="+", help="image files, or folders of them")
     predict.add_argument("--out", type=Path, required=True, help="a folder for the predictions")
     predict.add_argument("--batch-size", type=int, help="by default, chosen from the input size")
-    predict.add_argument("--device", help="such as cpu or cuda:1; by default, the best present")
+    for command in (predict, evaluate, calibrate, suggest):
+        command.add_argument("--device", help="such as cpu or cuda:1; by default, the best present")
+    for command in (evaluate, calibrate):
+        command.add_argument("--classes", help="the masks' class table, if they have another")
+    evaluate.add_argument("data", type=Path, help="any labelled layout that train reads")
+    evaluate.add_argument("--out", type=Path, required=True, help="a folder for the results")
+    evaluate.add_argument(
+        "--outliers", type=Path, nargs="+", metavar="DIR", help="folders of unknowns"
+    )
+    calibrate.add_argument(
+        "data", type=Path, nargs="?", help="known images that it was not trained on"
+    )
+    calibrate.add_argument(
+        "--keep", type=share, metavar="SHARE", help="of known images, such as 0.9"
+    )
+    calibrate.add_argument(
+        "--outliers", type=Path, metavar="DIR", help="unknowns to aim at instead"
+    )
+    calibrate.add_argument("--accept", type=share, metavar="SHARE", help="of those unknowns")
+    calibrate.add_argument(
+        "--out", type=Path, required=True, metavar="NEW", help="the new model's folder"
+    )
+    suggest.add_argument("pool", type=Path, help="a folder of unlabelled images")
+    suggest.add_argument("--count", type=int, default=20, help="how many to suggest; 20 by default")
+    suggest.add_argument("--out", type=Path, required=True, help="a folder for the suggestions")
     predict.add_argument("--float32", action="store_true", help="leave bf16 aside; slower")
     export.add_argument(
         "--fixed-size", action="store_true", help="leave the resizing out, as for TensorRT"

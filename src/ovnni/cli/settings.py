@@ -47,7 +47,10 @@ def read_experiment(settings: Mapping[str, Any]) -> Experiment:
         temperature_scaling=[scaled] if isinstance(scaled, str) else scaled,
         settings={k: v for k, v in flattened(settings) if not k.startswith(NO_EFFECT_ON_RESULTS)},
         budget=settings.get("budget", "full"),
-        **{name: settings[name] for name in ("name", "seed", "keep", "bootstrap", "paper")},
+        **{
+            name: settings[name]
+            for name in ("name", "seed", "keep", "bootstrap", "paper", "save_pictures")
+        },
         benchmark=read_benchmark(settings["dataset"]),
     )
 

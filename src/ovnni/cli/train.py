@@ -219,4 +219,4 @@ def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
         record = experiment.run(described, out, store, hardware, console)
         assert record
         console.finished(record)
-        console.note(f"\nOutputs are in {out}: results.csv, report.html, figures/ and models/")
+        console.note(f"\nOutputs are in {out}: report.html, results.csv, images.csv and models/")

@@ -13,7 +13,7 @@ from ovnni.data.checks import Findings, checked, some_of
 from ovnni.data.groups import sources_by_identity, with_groups, without_copies
 from ovnni.data.listing import normalised_name
 from ovnni.data.near_copies import Thumbnails
-from ovnni.data.split import Split
+from ovnni.data.split import Lazy, Split
 from ovnni.data.splitting import Splits, four_splits, indices_by_class
 from ovnni.errors import OvnniError, check_choice
 from ovnni.labels import OUTLIER, is_known
@@ -46,8 +46,8 @@ def assemble(corpus: Corpus, settings: DataSettings) -> Benchmark:
     if HELD_OUT in corpus.outliers:
         raise OvnniError(f"The name '{HELD_OUT}' is reserved. Give that outlier set another.")
 
-    has_test = corpus.test is not None
-    corpus = _usable_part(corpus, settings)
+    original, has_test = corpus, corpus.test is not None
+    corpus = usable_part(corpus, settings, _jpeg_side(corpus, settings))
     if not corpus.findings.faults:  # Or it would only count the files that were just refused.
         _check_sizes(corpus, known, has_test)
         _check_doubtful_classes(corpus)
@@ -74,13 +74,13 @@ def assemble(corpus: Corpus, settings: DataSettings) -> Benchmark:
         _preprocessing(corpus, train, settings),
         replace(settings, held_out=[corpus.classes[index] for index in held_out]),
         has_held_out=bool(held_out) or corpus.has_outlier_labels,
-        census=_census(corpus, splits),
+        census=census_of(corpus, splits, original, held_out),
     )
     benchmark.notes.extend([*corpus.findings.notes, *_absent_classes(benchmark)])
     return benchmark
 
 
-def _usable_part(corpus: Corpus, settings: DataSettings) -> Corpus:
+def usable_part(corpus: Corpus, settings: DataSettings, jpeg_side: int | None) -> Corpus:
     """Less unreadable files and copies, and with the groups of related images."""
     findings = corpus.findings.copy()
     with closing(Thumbnails()) as thumbnails:
@@ -89,9 +89,7 @@ def _usable_part(corpus: Corpus, settings: DataSettings) -> Corpus:
         def usable(split: Split | None, thumbnails: Thumbnails | None = compared) -> Split | None:
             if split is None:
                 return None
-            return checked(
-                _thinned(split, settings.limit), findings, thumbnails, _jpeg_side(corpus, settings)
-            )
+            return checked(_thinned(split, settings.limit), findings, thumbnails, jpeg_side)
 
         corpus = replace(
             corpus,
@@ -264,7 +262,23 @@ def _label_counts(split: Split, corpus: Corpus) -> torch.Tensor:
     return totals
 
 
-def _census(corpus: Corpus, splits: Splits) -> Census:
+def census_of(corpus: Corpus, splits: Splits, original: Corpus, held_out: Sequence[int]) -> Census:
+    """`original` is the corpus before any image was left out."""
+    named = [split for split in original.splits.values() if isinstance(split.images, Lazy)]
+    class_of = {
+        source: corpus.classes[label]
+        for split in named
+        if not split.has_masks
+        for source, label in zip(split.sources, split.strata.tolist(), strict=True)
+    }
+    used = {source for split in splits for source in split.sources}
+    unused = {
+        source: "skipped" for split in named for source in split.sources if source not in used
+    }
+    held_out_names = {corpus.classes[label] for label in held_out}
+    for source in (source for split in splits[:3] for source in split.sources):
+        if class_of.get(source) in held_out_names:
+            unused[source] = "held_out"
     sizes = torch.cat([split.group_numbers.unique(return_counts=True)[1] for split in splits])
     counts = {
         role: _label_counts(split, corpus).tolist() for role, split in splits._asdict().items()
@@ -275,6 +289,9 @@ def _census(corpus: Corpus, splits: Splits) -> Census:
         counts,
         group_sizes=sizes[sizes > 1].sort(descending=True).values.tolist(),
         is_users=corpus.is_users,
+        class_of=class_of,
+        unused=unused,
+        provenance=corpus.provenance,
     )
 
 

@@ -40,6 +40,8 @@ class Corpus:
     """How masks hold each label."""
     doubts: Mapping[int, str] = field(default_factory=dict)
     """By label, a problem to raise if no mask has that class."""
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    """How its labels were read, which models keep for reading more of the kind."""
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -58,6 +60,11 @@ class Census:
     group_sizes: Sequence[int]
     """Of the groups of two or more images, descending."""
     is_users: bool
+    class_of: Mapping[Any, str]
+    """By an image's source."""
+    unused: Mapping[Any, str]
+    """The sources that are in no split, each with the reason."""
+    provenance: Mapping[str, Any]
 
 
 @dataclass(frozen=True)

@@ -36,10 +36,15 @@ class Spread(NamedTuple):
         return cls(float(known.median()), float(known.std(correction=0)) or 1.0)
 
 
+def coarse_levels(certainty: Tensor, spread: Spread) -> Tensor:
+    """By falling certainty: 64 bins to a deviation near the centre, and wider far out."""
+    standard = (spread.centre - certainty) / spread.width
+    return (64 * standard.asinh() + PIXEL_LEVELS / 2).clamp_(0, PIXEL_LEVELS - 1).long()
+
+
 def coarse_counts(outcomes: Outcomes, groups: int, spread: Spread) -> Tensor:
-    """(G, 512) by falling certainty: 64 bins to a deviation near the centre, and wider far out."""
-    standard = (spread.centre - outcomes.certainty) / spread.width
-    levels = (64 * standard.asinh() + PIXEL_LEVELS / 2).clamp_(0, PIXEL_LEVELS - 1).long()
+    """(G, 512)."""
+    levels = coarse_levels(outcomes.certainty, spread)
     counts = (levels + PIXEL_LEVELS * outcomes.group).bincount(minlength=groups * PIXEL_LEVELS)
     return counts.view(groups, -1).int()
 

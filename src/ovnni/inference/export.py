@@ -55,7 +55,7 @@ def export_onnx(predictor: Predictor, path: Path, *, is_fixed: bool = False) -> 
         "keep": predictor.keep,
         "preprocessing": predictor.preprocessing.description,
     }
-    program.model.metadata_props |= {key: json.dumps(value) for key, value in metadata.items()}
+    program.model.metadata_props.update({key: json.dumps(each) for key, each in metadata.items()})
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         program.save(Path(scratch, path.name))

@@ -13,6 +13,7 @@ from ovnni.recommendation import recommended
 MODEL_FORMAT = 2
 """Version 2 only adds to version 1, whose readers would have ignored the additions."""
 WEIGHTS, TRUNK_WEIGHTS = "weights.safetensors", "trunk.safetensors"
+PICTURES_FILE = "pictures.safetensors"
 TRUNK_GRAPH, SCORING_GRAPH = "trunk.onnx", "scoring.onnx"
 
 

@@ -48,7 +48,9 @@ class GraphClassifier:
         has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         precision = {"INFERENCE_PRECISION_HINT": "bf16"} if has_bf16 else FLOAT32
         self.trunk = core.compile_model(folder / TRUNK_GRAPH, "CPU", shared | precision)
-        self.scoring = core.compile_model(folder / SCORING_GRAPH, "CPU", shared | FLOAT32)
+        # OpenVINO's fusing compiler crashes on some small scoring graphs, and saves nothing there.
+        unfused = FLOAT32 | {"SNIPPETS_MODE": "DISABLE"}
+        self.scoring = core.compile_model(folder / SCORING_GRAPH, "CPU", shared | unfused)
         self.local = threading.local()
 
     def answers(self, paths: Iterable[Path]) -> Iterator[Answer | OvnniError]:

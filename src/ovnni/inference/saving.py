@@ -25,6 +25,7 @@ from ovnni.preprocessing import Preprocessing
 from ovnni.store.members import Store
 
 Kind = TypeVar("Kind", bound=Predictor)
+EXTRA_FILES = (folders.PICTURES_FILE,)
 
 
 @dataclass
@@ -71,6 +72,8 @@ class Saver:
             write_bytes(folder / folders.TRUNK_GRAPH, kept.trunk)
             write_bytes(folder / folders.SCORING_GRAPH, kept.scoring)
             description["graphs_seal"] = folders.graphs_seal(folder, description)
+        for name, content in predictor.extra_files.items():
+            write_bytes(folder / name, content)
         write_json(folder / "model.json", description)
 
     def _save_trunk(self, trunk: Network, folder: Path) -> str:
@@ -139,6 +142,9 @@ def read_model(kind: type[Kind], path: str | Path, code: Code, allow_imports: bo
             calibration_certainties=builder.make(saved.get("calibration_certainties")),
             calibration_groups=saved.get("calibration_groups"),
             provenance=saved.get("provenance", {"is_from_version_1": True}),
+            extra_files={
+                n: (folder / n).read_bytes() for n in EXTRA_FILES if (folder / n).exists()
+            },
             graphs=_read_graphs(folder, saved, rule_digest),
         )
     except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError, OSError) as error:

@@ -51,6 +51,7 @@ class FastOvnniRule(Rule, saved_as="fast_ovnni"):
     for all-vs-all logits z."""
 
     needs_confidence_map = True
+    same_in_folds = ("offset",)
     levels_classes = True
     prototypes: Tensor
 

@@ -40,9 +40,14 @@ def kernel(queries: Tensor, bank: Tensor, gamma: float) -> Tensor:
     return (-gamma * squares.clamp(min=0)).exp()
 
 
+def kernel_width(bank: Tensor) -> float:
+    """gamma: 2 over the median squared distance within the bank."""
+    return 2 / max(float(torch.pdist(bank[:: 1 + len(bank) // 1000]).square().median()), 1e-6)
+
+
 def fit_regression(bank: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, float]:
-    """The coefficients (M, K), and gamma: 2 over the median squared distance within the bank."""
-    gamma = 2 / max(float(torch.pdist(bank[:: 1 + len(bank) // 1000]).square().median()), 1e-6)
+    """The coefficients (M, K), and gamma."""
+    gamma = kernel_width(bank)
     gram = kernel(bank, bank, gamma).double() + RIDGE * torch.eye(len(bank))
     return torch.linalg.solve(gram, F.one_hot(labels, classes).double()).float(), gamma
 
@@ -60,6 +65,7 @@ def balanced_rows(labels: Tensor, most: int) -> Tensor:
 class KernelOvnniRule(Rule, saved_as="kernel_ovnni"):
     needs_confidence_map = True
     levels_classes = True
+    same_in_folds = ("offset",)
     bank: Tensor
     coefficients: Tensor
     late_means: Tensor

@@ -39,10 +39,6 @@ class Setup:
     def classes(self) -> int:
         return len(self.benchmark.classes)
 
-    @property
-    def with_its_folds(self) -> list["Setup"]:
-        return [self, *self.folds]
-
     def all_vs_all(self, index: int = 0) -> Member:
         if self.given and index == 0:
             return self.given

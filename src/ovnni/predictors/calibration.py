@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from math import exp, floor, log
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from ovnni.predictors.predictor import Predictor, by_preprocessing
 from ovnni.predictors.rule import Rule, argmax_classes, softmax_scores
 from ovnni.runner import Runner
 
+Kind = TypeVar("Kind", bound=Predictor)
 THRESHOLD_SAMPLES = 500_000
 SAVED_CERTAINTIES = 4096
 USUAL_SLOPE = 1.2
@@ -163,7 +165,7 @@ def threshold_for(certainties: Tensor, keep: float, groups: int | None = None) -
     return at(low) - scale * log(low / rank)
 
 
-def with_certainties(predictor: Predictor, certainties: Tensor, groups: int | None) -> Predictor:
+def with_certainties(predictor: Kind, certainties: Tensor, groups: int | None) -> Kind:
     """Keeps them, or evenly spaced ones of many, for choosing a threshold."""
     if not len(certainties):
         raise OvnniError("The calibration images have no known label to choose a threshold on.")
@@ -173,7 +175,7 @@ def with_certainties(predictor: Predictor, certainties: Tensor, groups: int | No
     return predictor.changed(calibration_certainties=kept, calibration_groups=groups)
 
 
-def with_threshold(predictor: Predictor, keep: float) -> Predictor:
+def with_threshold(predictor: Kind, keep: float) -> Kind:
     """From the certainties that it holds."""
     check_number("The share to keep", keep, minimum=0.01, below=1)
     if predictor.calibration_certainties is None:
@@ -186,8 +188,8 @@ def with_threshold(predictor: Predictor, keep: float) -> Predictor:
 
 
 def calibrate(
-    predictors: Mapping[str, Predictor], split: Split, runner: Runner, keep: float
-) -> dict[str, Predictor]:
+    predictors: Mapping[str, Kind], split: Split, runner: Runner, keep: float
+) -> dict[str, Kind]:
     """New predictors whose thresholds keep the share `keep` of the split's known data."""
     calibrated = {}
     groups = None if split.groups is None or split.has_masks else len(split.groups.unique())
@@ -198,7 +200,7 @@ def calibrate(
         )
         for name, sample in samples.items():
             (certainties,) = sample.values
-            calibrated[name] = with_certainties(group[name], certainties, groups).changed(
+            calibrated[name] = with_certainties(predictors[name], certainties, groups).changed(
                 threshold=threshold_for(certainties, keep, groups), keep=keep
             )
     return {name: calibrated[name] for name in predictors}

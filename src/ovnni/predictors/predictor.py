@@ -8,7 +8,7 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from ovnni.errors import OvnniError
-from ovnni.networks.network import Memo, remembering, shared_networks
+from ovnni.networks.network import Memo, Network, remembering, shared_networks
 from ovnni.prediction import Prediction, Scores, resize_band, resize_maps
 from ovnni.predictors.rule import Rule, argmax_classes
 from ovnni.preprocessing import Preprocessing
@@ -31,6 +31,7 @@ class Predictor(nn.Module):
         calibration_groups: int | None = None,
         provenance: Mapping[str, Any] | None = None,
         graphs: Any = None,
+        extra_files: Mapping[str, bytes] | None = None,
     ) -> None:
         """`threshold` is on the certainty, and was chosen to `keep` that share of known inputs.
         `calibration_certainties` are those that it was chosen from, in ascending order. They stand
@@ -43,8 +44,14 @@ class Predictor(nn.Module):
         self.calibration_certainties = calibration_certainties
         self.calibration_groups = calibration_groups
         self.provenance, self.graphs = dict(provenance or {}), graphs
+        self.extra_files = dict(extra_files or {})
         self._shared = shared_networks([rule])
         self.eval()
+
+    @property
+    def main_network(self) -> Network | None:
+        """The first one, whose features stand for an image."""
+        return next((each for each in self.modules() if isinstance(each, Network)), None)
 
     def changed(self, **arguments: Any) -> Self:
         """A predictor with other arguments, which shares this one's networks."""

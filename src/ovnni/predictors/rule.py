@@ -34,6 +34,9 @@ class Rule(nn.Module):
     """The certainty is no log-odds of being right, so `fit` maps it to one."""
     levels_classes = False
     """Before that, `fit` lifts the certainty of classes that a threshold would mostly reject."""
+    same_in_folds: tuple[str, ...] = ()
+    """Attributes that a fold's rule takes from the final one, so that their scores share a
+    scale."""
     why_not_exportable = ""
 
     @property

@@ -69,6 +69,10 @@ class Console(Watcher):
             )
 
     def finished(self, record: RunRecord) -> None:
+        if record.is_users and record.verdict:
+            self.note(
+                "\n".join(["", record.recommendation, *(f"  {line}" for line in record.verdict)])
+            )
         for table in headline(record):
             print_table(table)
         for line in record.caveats:

@@ -16,6 +16,7 @@ from ovnni.report.panels import draw_panels, panel_images
 from ovnni.report.style import BLACK, GREY, Gallery, look
 
 EDGES = np.linspace(0, 1, BINS + 1)
+MAX_CONFUSED = 30
 
 
 def draw_all(
@@ -39,6 +40,31 @@ def draw_all(
         roc_curves(gallery, totals, sets)
     confidence_histograms(gallery, totals, sets[:1])
     calibration_curves(gallery, totals, sets[:1])
+
+
+def confusion_matrix(
+    gallery: Gallery, confusion: np.ndarray, classes: Sequence[str], method: str
+) -> None:
+    """Of many classes, those with most mistakes."""
+    table = np.column_stack([confusion[:, :, 0], confusion[:, :, 1].sum(1)])
+    mistakes = table[:-1].sum(1) - table.diagonal()[:-1]
+    shown = np.sort(np.argsort(-mistakes, kind="stable")[:MAX_CONFUSED])
+    names = [name if len(name) <= 20 else f"{name[:19]}…" for name in (classes[j] for j in shown)]
+    rows = [*shown, -1] if table[-1].any() else list(shown)
+    shares = 100 * _shares(table, table.sum(1, keepdims=True))[rows][:, [*shown, -1]]
+    caption = f"What {method} answers, in % of each true class, at its saved threshold."
+    if len(shown) < len(classes):
+        caption += f" These are the {len(shown)} classes with most mistakes."
+    side = 2.4 + 0.3 * len(shown)
+    with gallery.figure("confusion", caption, 1, size=(side, side)) as (ax,):
+        ax.imshow(shares, cmap="Blues", vmin=0, vmax=100)
+        ax.set_xticks(range(len(shown) + 1), [*names, "unknown"], rotation=45, ha="right")
+        ax.set_yticks(range(len(rows)), [*names, "unknowns"][: len(rows)])
+        ax.set(xlabel="Answer", ylabel="Truth")
+        for (row, column), share in np.ndenumerate(shares):
+            if share >= 0.5:
+                colour = "white" if share > 55 else "black"
+                ax.text(column, row, f"{share:.0f}", ha="center", va="center", color=colour, size=8)
 
 
 def _shares(counts: np.ndarray, of: np.ndarray | float) -> np.ndarray:

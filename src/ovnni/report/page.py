@@ -1,27 +1,25 @@
 """One self-contained report.html over runs, with its tables also as Markdown and LaTeX."""
 
 import base64
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-import jinja2
+from typing import Any
 
 from ovnni.digests import digest
 from ovnni.errors import OvnniError
 from ovnni.files import write_text
+from ovnni.inference.colours import class_colours
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
 from ovnni.report.style import Gallery
 from ovnni.report.sweep import draw_sweeps, sweep_table
 from ovnni.report.tables import all_tables
+from ovnni.report.templates import TEMPLATES
 from ovnni.run_folder import is_set_aside
 
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-)
+GALLERIES_FILE = "galleries.json"
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,13 @@ class Section:
     figures: dict[str, str]
     """Base64 PNG -> caption."""
     runs: Sequence[RunRecord] = ()
+    galleries: Sequence[Mapping[str, Any]] = ()
+
+    @property
+    def legend(self) -> list[tuple[str, str]]:
+        classes = self.runs[0].classes[:50]
+        codes = [f"#{bytes(colour).hex()}" for colour in class_colours(len(classes))]
+        return list(zip(classes, codes, strict=True))
 
 
 def find_runs(folders: Sequence[Path]) -> dict[Path, RunRecord]:
@@ -85,10 +90,9 @@ def write_report(runs: Mapping[Path, RunRecord], out: Path) -> list[Section]:
         which = f" Seed {first.seed}." if len(group) > 1 else ""
         captions = {name: caption + which for name, caption in first.figures.items()}
         seeds = list(group.values())
-        sections.append(
-            Section(title, all_tables(seeds), _embedded(folder / "figures", captions), seeds)
-        )
-
+        figures, saved = _embedded(folder / "figures", captions), folder / GALLERIES_FILE
+        galleries = json.loads(saved.read_bytes()) if saved.exists() else []
+        sections.append(Section(title, all_tables(seeds), figures, seeds, galleries))
     tables = [table for section in sections for table in section.tables]
     write_text(out / "tables.md", "\n".join(table.markdown() for table in tables))
     write_text(out / "tables.tex", "\n".join(table.latex() for table in tables))

@@ -11,9 +11,11 @@ from torch import Tensor
 from ovnni.data.benchmark import Benchmark
 from ovnni.files import atomic_write
 from ovnni.inference.colours import UNKNOWN_COLOUR, VOID_COLOUR, class_colours, painted
+from ovnni.labels import OUTLIER
 from ovnni.metrics.outcomes import FIRST_OUTLIER_SET
 from ovnni.predictors.predictor import Predictor
 from ovnni.preprocessing import to_unit
+from ovnni.recommendation import recommended
 from ovnni.report.style import Gallery
 
 IMAGES = 4
@@ -39,9 +41,8 @@ def draw_panels(
     indices: np.ndarray,
     device: torch.device,
 ) -> None:
-    main = next(
-        (name for name in ("fast_ovnni", "ovnni") if name in predictors), list(predictors)[-1]
-    )
+    main = recommended(predictors)
+    assert main
     shown = list(dict.fromkeys([next(iter(predictors)), main]))
     height, width = benchmark.preprocessing.size
     caption = f"Test images, evenly spaced among those with most outliers, at {width}x{height}."
@@ -65,7 +66,10 @@ def draw_panels(
                 "Image": maps["image"][-1],
                 "Truth": painted(mask, len(benchmark.classes)),
                 f"Prediction: {main}": painted(
-                    predictions[main].label[0].cpu(), len(benchmark.classes)
+                    predictions[main]
+                    .label.masked_fill(predictions[main].unknown, OUTLIER)[0]
+                    .cpu(),
+                    len(benchmark.classes),
                 ),
                 **{
                     f"Confidence: {name}": each.confidence[0].cpu()
@@ -78,7 +82,7 @@ def draw_panels(
         figure = axes[0].figure
         figure.colorbar(drawn, ax=axes, shrink=0.5, pad=0.01, label="Confidence")
         named = list(zip(benchmark.classes, class_colours(len(benchmark.classes)), strict=True))
-        named = [*named[:MAX_LEGEND], ("outlier", UNKNOWN_COLOUR), ("void", VOID_COLOUR)]
+        named = [*named[:MAX_LEGEND], ("unknown", UNKNOWN_COLOUR), ("void", VOID_COLOUR)]
         patches = [
             Patch(facecolor=np.divide(colour, 255).tolist(), edgecolor="black")
             for _, colour in named

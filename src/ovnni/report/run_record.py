@@ -66,6 +66,12 @@ class RunRecord:
     """How many images the thresholds were chosen on."""
     by_class: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     """For each method, a row for each known class."""
+    is_users: bool = False
+    """The data is the user's own, so the verdict comes before the tables."""
+    verdict: list[str] = field(default_factory=list)
+    estimate: dict[str, Any] | None = None
+    """Of detection, from known classes held out in turn."""
+    threshold_curve: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
     device: str = ""
@@ -95,6 +101,7 @@ class RunRecord:
             is_development=benchmark.settings.development,
             images={name: len(split) for name, split in splits.items()},
             notes=benchmark.notes,
+            is_users=bool(benchmark.census and benchmark.census.is_users),
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
             settings={**fields.pop("settings"), "data": digest(benchmark.digest, scored)},
             **fields,
@@ -133,6 +140,14 @@ class RunRecord:
         return f"{sentence} {ABLATION}" if self.is_ablation else sentence
 
     @property
+    def recommendation(self) -> str:
+        if not self.costs:
+            return f"The model {self.recommended} on {self.dataset}:"
+        if self.budget == "smoke":
+            return f"A smoke run's models are not for shipping. For models/{self.recommended}:"
+        return f"Ship models/{self.recommended}."
+
+    @property
     def caveats(self) -> list[str]:
         reasons: dict[str, dict[str, None]] = {}
         for row in self.results:
@@ -163,6 +178,11 @@ class RunRecord:
                 if self.is_ablation:
                     for method in self.methods:
                         write([method, "", "ablation_unlabelled_negative", 1, "", ""])
+        columns = ["class", "count", "recall", "iou", "kept"]
+        with csv_rows(folder / "classes.csv", ["method", *columns]) as write:
+            for method, classes in self.by_class.items():
+                for each in classes:
+                    write([method, *(each[column] for column in columns)])
         content = {
             **vars(self),
             **{name: [_to_json(r) for r in listed] for name, listed in rows.items()},

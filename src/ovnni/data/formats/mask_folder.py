@@ -1,9 +1,10 @@
 """`dataset=masks`: the user's images and masks paired by name, or a labelling tool's export."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from ovnni.data.benchmark import Corpus
+from ovnni.data.class_table import ClassRow
 from ovnni.data.formats import cityscapes, coco, labelme, voc, yolo
 from ovnni.data.formats.masked import Classes, Masked, Request, Void, class_rows, from_mask_files
 from ovnni.data.layout import (
@@ -35,10 +36,13 @@ def load(
     group: str | None = None,
     near_copies: bool = True,
     development: bool = False,
+    usual_classes: Sequence[ClassRow] = (),
 ) -> Corpus:
     outlier_sets = outlier_folders(outliers)
     excluded = [folder.resolve() for folder in outlier_sets.values()]
-    request = Request(Path(str(root)).expanduser(), classes, void, str(background), excluded)
+    request = Request(
+        Path(str(root)).expanduser(), classes, void, str(background), excluded, usual_classes
+    )
     readers = voc.read, cityscapes.read, labelme.read, _read_folders, yolo.read, coco.read
     masked = next(filter(None, (read(request) for read in readers)), None)
     if not masked:
@@ -57,6 +61,11 @@ def load(
         finds_near_copies=near_copies,
         stored_as=masked.stored_as,
         doubts=masked.doubts,
+        provenance={
+            "mask_classes": [[row.name, row.value, row.colour] for row in masked.rows],
+            "void": void,
+            "background": background,
+        },
     )
 
 

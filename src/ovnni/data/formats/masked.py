@@ -7,6 +7,7 @@ from pathlib import Path
 from ovnni.data.binary_masks import settled_coding
 from ovnni.data.checks import Findings
 from ovnni.data.class_table import ClassRow, read_class_table
+from ovnni.data.layout import role_of
 from ovnni.data.listing import normalised_name
 from ovnni.data.masks import Colour, MaskCoding, Pair, split_of_pairs
 from ovnni.data.split import Split
@@ -29,6 +30,8 @@ class Request:
     void: Void = "auto"
     background: str = "auto"
     excluded: Sequence[Path] = ()
+    usual_classes: Sequence[ClassRow] = ()
+    """For masks that come with no table."""
     findings: Findings = field(default_factory=Findings)
 
 
@@ -39,6 +42,7 @@ class Masked:
     stored_as: dict[int, str] = field(default_factory=dict)
     """Each label's values or colours."""
     doubts: dict[int, str] = field(default_factory=dict)
+    rows: Sequence[ClassRow] = ()
 
 
 def from_mask_files(
@@ -57,7 +61,7 @@ def from_mask_files(
     coding = settled_coding(coding, masks, request.findings, void_is_chosen=void_is_chosen)
     splits = {role: split_of_pairs(listed, coding) for role, listed in pairs.items()}
     doubts = {names.index(row.name): row.doubt for row in rows if row.doubt and row.name in names}
-    return Masked(names, splits, _stored_as(coding), doubts)
+    return Masked(names, splits, _stored_as(coding), doubts, rows)
 
 
 def class_rows(request: Request, top: Path | None = None) -> list[ClassRow] | None:
@@ -70,11 +74,13 @@ def class_rows(request: Request, top: Path | None = None) -> list[ClassRow] | No
     if classes is not None and not isinstance(classes, str | Path):
         return [ClassRow(normalised_name(str(name))) for name in classes]
     tables = [Path(classes).expanduser(), top / classes] if classes else [top / t for t in TABLES]
+    if not classes and role_of(top.resolve().name) and not request.usual_classes:
+        tables += [top.resolve().parent / name for name in TABLES]  # One split of a data set.
     if table := next(filter(Path.is_file, tables), None):
         return read_class_table(table)
     if classes:
         raise OvnniError(f"There is no class table {classes}.")
-    return None
+    return list(request.usual_classes) or None
 
 
 def class_names(names: Sequence[str]) -> list[str]:

@@ -1,0 +1,1 @@
+"""The recommended model up close: its mistakes by name, doubtful labels, and other thresholds."""

@@ -1,0 +1,54 @@
+"""What `ovnni calibrate --keep` would do to the test data, for the report's slider."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ovnni.evaluation.records import Spread, coarse_levels
+from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG
+from ovnni.predictors.calibration import threshold_for
+from ovnni.predictors.predictor import Predictor
+
+SHARES = [*(percent / 100 for percent in range(50, 100)), 0.995]
+
+
+def threshold_curve(
+    predictor: Predictor, records: np.ndarray, outlier_sets: Sequence[str]
+) -> list[dict[str, Any]]:
+    """Nothing for a model that does not hold its calibration certainties."""
+    known = predictor.calibration_certainties
+    if known is None:
+        return []
+    groups, points = FIRST_OUTLIER_SET + len(outlier_sets), []
+    if predictor.is_segmentation:
+        sizes, rejected = records["binned"].sum((0, 2)), records["rejected"].sum(0)
+        above = records["ranked"].sum(0, dtype=np.int64).cumsum(1)
+    else:
+        sizes = np.bincount(records["group"], minlength=groups)
+        rejected = np.bincount(records["group"][records["unknown"]], minlength=groups)
+    for keep in sorted({*SHARES, predictor.keep}):
+        threshold = threshold_for(known, keep, predictor.calibration_groups)
+        if keep == predictor.keep:
+            kept = sizes - rejected
+        elif predictor.is_segmentation:
+            kept = above[:, int(coarse_levels(torch.tensor(threshold), Spread.of(predictor)))]
+        else:
+            kept = np.bincount(
+                records["group"][records["certainty"] >= threshold], minlength=groups
+            )
+        known_kept = kept[RIGHT] + kept[WRONG]
+        points.append(
+            {
+                "keep": keep,
+                "known_kept": _share(known_kept, sizes[RIGHT] + sizes[WRONG]),
+                "accuracy_kept": _share(kept[RIGHT], known_kept),
+                "accepted": list(map(_share, kept[FIRST_OUTLIER_SET:], sizes[FIRST_OUTLIER_SET:])),
+            }
+        )
+    return points
+
+
+def _share(part: int, whole: int) -> float | None:
+    return round(float(part / whole), 4) if whole else None

@@ -1,0 +1,94 @@
+"""What a run comes to, in plain words."""
+
+from collections.abc import Mapping, Sequence
+from math import isnan, sqrt
+from typing import Any
+
+from ovnni.data.benchmark import HELD_OUT, Benchmark
+from ovnni.evaluation.intervals import Row
+from ovnni.labels import OUTLIER
+
+Z = 1.96
+WEAK = 0.5
+
+
+def wilson_interval(share: float, count: int) -> tuple[float, float]:
+    """At 95%. Unlike a bootstrap, it does not shrink to nothing at 0 and 100%."""
+    if not count:
+        return 0.0, 1.0
+    centre = (share + Z**2 / (2 * count)) / (1 + Z**2 / count)
+    reach = Z * sqrt(share * (1 - share) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
+    return max(0.0, centre - reach), min(1.0, centre + reach)
+
+
+def verdict(
+    method: str,
+    rows: Sequence[Row],
+    by_class: Sequence[Mapping[str, Any]],
+    benchmark: Benchmark,
+    keep: float,
+    estimate: Mapping[str, Any] | None,
+) -> list[str]:
+    results = {(row.outlier_set, row.metric): row for row in rows if row.method == method}
+    is_pixels, test = benchmark.is_segmentation, benchmark.test
+    unit = "pixels" if is_pixels else "images"
+
+    def told(metric: str, groups: int, outlier_set: str = "") -> str:
+        value, low, high = results[outlier_set, metric][3:]
+        if isnan(value):
+            return "an unmeasured share"
+        if not is_pixels or isnan(low) or low == high:
+            bounds = wilson_interval(value, groups)
+            low, high = bounds if isnan(low) else (min(low, bounds[0]), max(high, bounds[1]))
+        return f"{value:.1%} ({low:.0%} to {high:.0%})"
+
+    known = len(test.group_numbers[test.strata != OUTLIER].unique())
+    lines = []
+    if known:
+        kept = results["", "known_kept"].value
+        lines += [
+            f"Its threshold keeps {told('known_kept', known)} of known {unit}, where {keep:.0%} "
+            "was asked for.",
+            f"It labels {told('accuracy', known)} of known {unit} rightly, and "
+            f"{told('accuracy_kept', 0 if isnan(kept) else round(kept * known))} of those that it "
+            "keeps.",
+        ]
+    for name in benchmark.outlier_sets:
+        split = benchmark.scored.splits[name]
+        is_counted = (split.strata == OUTLIER) | split.has_masks
+        named = ", ".join(benchmark.settings.held_out) or name if name == HELD_OUT else name
+        accepted = told("outliers_accepted", len(split.group_numbers[is_counted].unique()), name)
+        line = f"It lets through {accepted} of the unknown {unit} ({named})."
+        if results[name, "outliers_accepted"].value > WEAK:
+            line += " That is most of them: do not rely on it to catch such unknowns."
+        lines.append(line)
+    if not benchmark.outlier_sets:
+        lines.append(_estimated(estimate, unit))
+    lines += _weak_classes(by_class, is_pixels)
+    return [*lines, "In brackets are 95% intervals."]
+
+
+def _estimated(estimate: Mapping[str, Any] | None, unit: str) -> str:
+    if not estimate:
+        return "No unknowns were given, so how many would get through was not measured."
+    trunk = ", on the trunk before it was adapted" if estimate["is_unadapted"] else ""
+    shares = estimate["accepted"].values()
+    return (
+        f"No unknowns were given. As a rough estimate, {sum(shares) / len(shares):.0%} of the "
+        f"{unit} of a new class would get through: with {len(shares)} known classes held out in "
+        f"turn{trunk}, it was {min(shares):.0%} to {max(shares):.0%}."
+    )
+
+
+def _weak_classes(by_class: Sequence[Mapping[str, Any]], is_pixels: bool) -> list[str]:
+    lines = []
+    measures = {"iou": "IoU"} if is_pixels else {"recall": "recall"}
+    for measure, title in {**measures, "kept": "share kept"}.items():
+        weak = sorted(
+            (row[measure], row["class"]) for row in by_class if row["count"] and row[measure] < WEAK
+        )
+        if weak:
+            listed = ", ".join(f"{name} {value:.0%}" for value, name in weak[:6])
+            more = f", and {len(weak) - 6} more" if len(weak) > 6 else ""
+            lines.append(f"Classes with a low {title}: {listed}{more}.")
+    return lines
