@@ -60,31 +60,36 @@ class Hardware:
 
     @property
     def fastest_precision(self) -> str:
-        """Of a large transformer, which gains from bf16 on a CPU as well."""
         if self.parallel == "slurm":
             return "bf16" if self.kind == "cuda" else "float32"
         return "bf16" if has_fast_bf16(self.device()) else "float32"
 
     def resolved(self, recipe: Recipe) -> Recipe:
         """The recipe as it will really run, so that a key names the arithmetic that was used."""
-        on_cuda = self.kind == "cuda"
-        has_bf16 = on_cuda and (self.parallel == "slurm" or torch.cuda.is_bf16_supported(False))
-        automatic = "bf16" if has_bf16 else "float32"
-        precision = automatic if recipe.precision == "auto" else recipe.precision
-        return replace(recipe, precision=precision, tf32=recipe.tf32 and on_cuda)
+        precision = self.fastest_precision if recipe.precision == "auto" else recipe.precision
+        return replace(recipe, precision=precision, tf32=recipe.tf32 and self.kind == "cuda")
 
 
 @contextmanager
 def float_settings(*, tf32: bool = False) -> Iterator[None]:
     """Denormals, which Adam's moments decay into, slow some CPUs severalfold."""
-    backends: tuple[Any, ...] = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = [backend.allow_tf32 for backend in backends]
-    for backend in backends:
-        backend.allow_tf32 = tf32
+    backends: Any = torch.backends
+    parts = backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.conv, backends.cudnn.rnn
+
+    def set_precisions(*precisions: str) -> None:
+        # torch has an older switch for each of these, and refuses to read it if the two disagree.
+        on_cuda, on_cpu, convolutions, _ = precisions
+        level = "medium" if on_cpu == "bf16" else "high" if on_cuda == "tf32" else "highest"
+        torch.set_float32_matmul_precision(level)
+        backends.cudnn.allow_tf32 = convolutions == "tf32"
+        for part, precision in zip(parts, precisions, strict=True):
+            part.fp32_precision = precision
+
+    before = [part.fp32_precision for part in parts]
+    set_precisions(*["tf32" if tf32 else "ieee"] * len(parts))
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
         torch.set_flush_denormal(False)
-        for backend, allowed in zip(backends, before, strict=True):
-            backend.allow_tf32 = allowed
+        set_precisions(*before)

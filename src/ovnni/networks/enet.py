@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ovnni.networks.any_size import AnySize
+from ovnni.networks.prelu import PReLU
 
 Activation = Callable[[], nn.Module]
 
@@ -29,7 +30,7 @@ class Bottleneck(nn.Module):
         dropout: float,
         dilation: int = 1,
         asymmetric: bool = False,
-        activation: Activation = nn.PReLU,
+        activation: Activation = PReLU,
     ) -> None:
         super().__init__()
         inner = channels // 4
@@ -51,8 +52,8 @@ class Down(nn.Module):
         inner = outputs // 4
         reduce = nn.Conv2d(inputs, inner, 2, stride=2, bias=False)
         main = nn.Conv2d(inner, inner, 3, padding=1, bias=False)
-        self.branch = _branch(reduce, [main], outputs, nn.PReLU, dropout)
-        self.activation = nn.PReLU()
+        self.branch = _branch(reduce, [main], outputs, PReLU, dropout)
+        self.activation = PReLU()
         self.new_channels = outputs - inputs
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -97,7 +98,7 @@ class ENet(nn.Module):
     def __init__(self, channels: int, outputs: int, dropout: float) -> None:
         super().__init__()
         self.initial = nn.Conv2d(channels, 16 - channels, 3, stride=2, padding=1, bias=False)
-        self.initial_norm = nn.Sequential(nn.BatchNorm2d(16), nn.PReLU())
+        self.initial_norm = nn.Sequential(nn.BatchNorm2d(16), PReLU())
         self.down1 = Down(16, 64, dropout / 10)
         self.stage1 = nn.Sequential(*(Bottleneck(64, dropout / 10) for _ in range(4)))
         self.down2 = Down(64, 128, dropout)
