@@ -76,6 +76,7 @@ def trunk_run(tmp_path_factory):
         *("dataset=folder", f"dataset.root={top / 'pets'}", "dataset.held_out=[yellow]"),
         *SMALL_TRUNK,
         *("method=[mcp,kernel_ovnni]", "bootstrap=200", "save_pictures=true"),
+        "study=[sets]",
     )
 
 

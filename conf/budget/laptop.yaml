@@ -5,6 +5,7 @@ scale_down:
   enet:
     dataset.size: [96, 128]
     recipe.epochs: 20
+    recipe.precision: fastest
     recipe.batch_size: 8
     recipe.learning_rate: 1.0e-2
     recipe.schedule: one_cycle

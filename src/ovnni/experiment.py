@@ -261,7 +261,7 @@ def _write_run(
     gallery = Gallery(folder / "figures", record.figures)
     for study in experiment.studies:
         record.results += study.run(
-            Materials(setup, experiment.methods, predictors, runner, gallery)
+            Materials(setup, experiment.methods, predictors, runner, gallery, experiment.bootstrap)
         )
 
     saver = Saver(planned.store)

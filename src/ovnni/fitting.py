@@ -14,6 +14,7 @@ from ovnni.predictors.calibration import (
     fit_confidence_map,
     fit_temperature,
     with_certainties,
+    with_standings,
 )
 from ovnni.predictors.predictor import Predictor
 from ovnni.predictors.rule import Rule
@@ -57,9 +58,8 @@ def fit(
                 provenance=benchmark.census.provenance if benchmark.census else None,
             )
             if setup.folds and scores:
-                predictors[name] = with_certainties(
-                    predictors[name], scores.certainty, _groups(setup)
-                )
+                predictor = with_certainties(predictors[name], scores.certainty, _groups(setup))
+                predictors[name] = with_standings(predictor, scores, held_back[method][1])
     return predictors
 
 

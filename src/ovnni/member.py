@@ -12,6 +12,7 @@ from ovnni.digests import digest
 from ovnni.errors import OvnniError, check_choice, check_like_defaults, check_number
 
 STORE_FORMAT = 1
+PRECISIONS = ("auto", "fastest", "float32", "bf16", "float64")
 SCHEDULES = ("constant", "cosine", "one_cycle", "polynomial", "warm_cosine")
 
 
@@ -125,6 +126,8 @@ class Recipe:
     tf32: bool = False
     augmentation: Augmentation = field(default_factory=Augmentation)
     callbacks: tuple[CallbackSetting, ...] = ()
+    snapshots: int = 0
+    """Gather the weights' moments from so many, for SWAG."""
 
     def __post_init__(self) -> None:
         length = "steps" if self.epochs is None else "epochs"
@@ -136,13 +139,13 @@ class Recipe:
         check_like_defaults("recipe", vars(self), flags)
         check_choice("optimizer", self.optimizer, ["adam", "adamw", "sgd"])
         check_choice("schedule", self.schedule, SCHEDULES)
-        check_choice("precision", self.precision, ["auto", "float32", "bf16", "float64"])
+        check_choice("precision", self.precision, PRECISIONS)
 
     @property
     def allows_packing(self) -> bool:
-        """Adversarial examples give each member its own inputs, TRADI tracks plain weights, and a
-        callback's decisions about one member must not reach the others."""
-        return not (self.adversarial or self.track_weights or self.callbacks)
+        """Adversarial examples give each member its own inputs, TRADI and SWAG read plain weights,
+        and a callback's decisions about one member must not reach the others."""
+        return not (self.adversarial or self.track_weights or self.snapshots or self.callbacks)
 
     def epochs_for(self, samples: int) -> int:
         return self.epochs or ceil(self.steps / ceil(samples / self.batch_size))

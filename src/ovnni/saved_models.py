@@ -10,7 +10,9 @@ import torch
 from ovnni.data.benchmark import Benchmark, Corpus
 from ovnni.data.checks import Findings
 from ovnni.data.for_model import for_scoring, is_unlabelled, read_labelled, unlabelled
-from ovnni.data.layout import OutlierFolders
+from ovnni.data.formats.anomalies import AnomalySet
+from ovnni.data.formats.anomalies import load as load_anomalies
+from ovnni.data.layout import OutlierFolders, outlier_folders
 from ovnni.data.split import Split
 from ovnni.devices.hardware import float_settings
 from ovnni.errors import OvnniError, check_number
@@ -44,18 +46,21 @@ def benchmark_for(
 
 def evaluate(
     model: ModelLike,
-    data: Corpus | str | Path,
+    data: Corpus | str | Path | None = None,
     *,
     out: str | Path,
     outliers: OutlierFolders = None,
+    anomalies: OutlierFolders = None,
     classes: Any = None,
     progress: Progress | None = None,
 ) -> Any:
     """Writes a run's results, images.csv and report to `out`, and returns its `RunRecord`.
 
     `data` is any labelled layout that training reads; of one with splits, the test split. `classes`
-    names the masks' classes, as `dataset.classes` does."""
+    names the masks' classes, as `dataset.classes` does. `anomalies` are folders of images whose
+    masks say only known or not, and need no `data`."""
     from ovnni.evaluation import loop
+    from ovnni.evaluation.anomalies import evaluate_anomalies
     from ovnni.process import quiet_lightning
     from ovnni.recording import Training, record_evaluations
     from ovnni.report.page import write_report
@@ -66,8 +71,16 @@ def evaluate(
         raise OvnniError(f"{out} holds trained models. Give the evaluation a folder of its own.")
     check_run_folder(out, [Path(each) for each in (model, data) if isinstance(each, str | Path)])
     model = _loaded(model)
-    benchmark = benchmark_for(model, data, outliers, classes)
-    progress.data_understood(benchmark)
+    anomaly_sets = {name: load_anomalies(top) for name, top in outlier_folders(anomalies).items()}
+    if anomaly_sets and not model.is_segmentation:
+        raise OvnniError("Masks of anomalies are for a segmenter. Give a classifier outliers.")
+    if data is not None:
+        benchmark = benchmark_for(model, data, outliers, classes)
+        progress.data_understood(benchmark)
+    elif anomaly_sets and not outliers:
+        benchmark = _without_known_data(model, anomaly_sets)
+    else:
+        raise OvnniError("Give labelled data to evaluate on.")
     runner = Runner(model.device, progress=progress, watched=model.main_network)
     record = RunRecord.about(
         benchmark,
@@ -78,20 +91,34 @@ def evaluate(
         keep=model.keep,
         settings={"model": model.method},
     )
-    record.recommended, record.is_users = model.method, True
-    record.notes = [*_what_it_lacks(model), *record.notes]
+    record.notes = [*record.notes, *(note for each in anomaly_sets.values() for note in each.notes)]
     saved = model.extra_files.get(PICTURES_FILE)
     training = Training(TrainingPictures.from_bytes(saved) if saved else None)
     predictors = {model.method: model}
-    with quiet_lightning(), float_settings(), torch.no_grad():
-        evaluations = loop.evaluate(predictors, benchmark.scored, runner)
-        with whole_folder(out, progress) as folder:
+    with (
+        quiet_lightning(),
+        float_settings(),
+        torch.no_grad(),
+        whole_folder(out, progress) as folder,
+    ):
+        if data is not None:
+            record.recommended, record.is_users = model.method, True
+            record.notes = [*_what_it_lacks(model), *record.notes]
+            evaluations = loop.evaluate(predictors, benchmark.scored, runner)
             record_evaluations(
                 record, folder, benchmark, predictors, evaluations, runner, BOOTSTRAP, training
             )
-            record.save(folder)
-            write_report({folder: record}, folder)
+        for name, each in anomaly_sets.items():
+            record.results += evaluate_anomalies(predictors, name, each, runner, BOOTSTRAP)
+        record.save(folder)
+        write_report({folder: record}, folder)
     return record
+
+
+def _without_known_data(model: Model, anomaly_sets: Mapping[str, AnomalySet]) -> Benchmark:
+    test = next(iter(anomaly_sets.values())).split
+    nothing, name = test[torch.arange(0)], ", ".join(anomaly_sets)
+    return Benchmark(name, model.classes, nothing, nothing, nothing, test, {}, model.preprocessing)
 
 
 def _what_it_lacks(model: Model) -> list[str]:
@@ -140,8 +167,10 @@ def calibrate(
     model = model.changed(provenance=provenance)
     with float_settings():
         if data is not None:
-            known = _known_images(model, data, classes, progress)
-            model = calibration.calibrate({"": model}, known, runner, keep)[""]
+            known, is_labelled = _known_images(model, data, classes, progress)
+            model = calibration.calibrate(
+                {"": model}, known, runner, keep, is_labelled=is_labelled
+            )[""]
         elif outliers is None:
             model = calibration.with_threshold(model, keep)
         if outliers is not None and accept is not None:
@@ -153,9 +182,10 @@ def calibrate(
 
 def _known_images(
     model: Model, data: Corpus | str | Path, classes: Any, progress: Progress
-) -> Split:
+) -> tuple[Split, bool]:
+    """And whether they have labels."""
     if not isinstance(data, Corpus) and Path(data).is_dir() and is_unlabelled(Path(data)):
-        return _whole_images(model, Path(data), progress)
+        return _whole_images(model, Path(data), progress), False
     benchmark = benchmark_for(model, data, None, classes)
     progress.data_understood(benchmark)
     known = benchmark.test[is_known(benchmark.test.strata).nonzero()[:, 0]]
@@ -163,7 +193,7 @@ def _known_images(
         raise OvnniError(
             f"None of these classes is one of the model's: {', '.join(model.classes)}."
         )
-    return known
+    return known, True
 
 
 def _whole_images(model: Model, folder: Path, progress: Progress) -> Split:

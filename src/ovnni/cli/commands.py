@@ -34,9 +34,11 @@ def evaluate(arguments: Namespace) -> None:
 
     check_run_folder(arguments.out, [arguments.model])
     model, console = load_on_device(arguments), Console()
-    options = {name: getattr(arguments, name) for name in ("out", "outliers", "classes")}
+    options = {
+        name: getattr(arguments, name) for name in ("out", "outliers", "anomalies", "classes")
+    }
     console.finished(saved_models.evaluate(model, arguments.data, progress=console, **options))
-    print(f"\nOutputs are in {arguments.out}: report.html, results.csv and images.csv")
+    print(f"\nOutputs are in {arguments.out}: report.html and results.csv")
 
 
 def calibrate(arguments: Namespace) -> None:

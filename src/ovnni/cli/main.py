@@ -40,7 +40,14 @@ def parser() -> argparse.ArgumentParser:
         command.add_argument("--device", help="such as cpu or cuda:1; by default, the best present")
     for command in (evaluate, calibrate):
         command.add_argument("--classes", help="the masks' class table, if they have another")
-    evaluate.add_argument("data", type=Path, help="any labelled layout that train reads")
+    evaluate.add_argument("data", type=Path, nargs="?", help="any labelled layout that train reads")
+    evaluate.add_argument(
+        "--anomalies",
+        type=Path,
+        nargs="+",
+        metavar="DIR",
+        help="images whose masks say only known or not",
+    )
     evaluate.add_argument("--out", type=Path, required=True, help="a folder for the results")
     evaluate.add_argument(
         "--outliers", type=Path, nargs="+", metavar="DIR", help="folders of unknowns"
@@ -62,6 +69,14 @@ def parser() -> argparse.ArgumentParser:
     suggest.add_argument("--count", type=int, default=20, help="how many to suggest; 20 by default")
     suggest.add_argument("--out", type=Path, required=True, help="a folder for the suggestions")
     predict.add_argument("--float32", action="store_true", help="leave bf16 aside; slower")
+    predict.add_argument(
+        "--sets",
+        metavar="KIND",
+        help="add prediction sets: lac, aps, raps, or one of those with _by_class",
+    )
+    predict.add_argument(
+        "--coverage", type=share, metavar="SHARE", help="of the sets; 0.9 by default"
+    )
     export.add_argument(
         "--fixed-size", action="store_true", help="leave the resizing out, as for TensorRT"
     )

@@ -8,8 +8,9 @@ from shutil import which
 from typing import Any
 
 from ovnni.errors import OvnniError, bullets, check_number, printable
-from ovnni.inference.folders import has_graphs, model_folder, read_description
+from ovnni.inference.folders import has_graphs, model_folder, read_description, saved_array
 from ovnni.inference.predict import Tally, find_inputs, write_answers, write_map_answers
+from ovnni.prediction_sets import PredictionSets
 
 GPU_IMAGES = 500
 """Fewer are done on a CPU before torch has started a GPU."""
@@ -20,6 +21,14 @@ def predict(arguments: Namespace) -> None:
     description = read_description(folder)
     if arguments.batch_size is not None:
         check_number("--batch-size", arguments.batch_size, minimum=1, whole=True)
+    sets = None
+    if arguments.sets or arguments.coverage is not None:
+        sets = PredictionSets(
+            saved_array(folder, description, "calibration_standings"),
+            len(description["classes"]),
+            arguments.sets or "lac",
+            0.9 if arguments.coverage is None else arguments.coverage,
+        )
     notes: list[str] = []
     left_out: list[str] = []
     images = find_inputs(arguments.inputs, out, left_out)
@@ -32,9 +41,8 @@ def predict(arguments: Namespace) -> None:
         from ovnni.inference.runtime import GraphClassifier
 
         tally = Tally(False, description["keep"], left_out=left_out)
-        write_answers(
-            paths, GraphClassifier(folder, description, len(paths)).answers(paths), out, tally
-        )
+        classifier = GraphClassifier(folder, description, len(paths))
+        write_answers(paths, classifier.answers(paths), out, tally, sets)
     else:
         model = load_on_device(arguments)
         tally = Tally(model.is_segmentation, model.keep, left_out=left_out)
@@ -44,7 +52,7 @@ def predict(arguments: Namespace) -> None:
                 images, answers, model.classes, model.preprocessing.levels, out, tally
             )
         else:
-            write_answers(paths, answers, out, tally)
+            write_answers(paths, answers, out, tally, sets)
 
     if notes:
         print(printable(bullets(notes, 10)))

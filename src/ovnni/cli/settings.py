@@ -21,7 +21,7 @@ from ovnni.training.callbacks import read_callbacks
 
 NO_EFFECT_ON_RESULTS = (
     *("seed", "paths.", "logger", "trainer.", "slurm.", "parallel", "bootstrap"),
-    *("dataset.root", "dataset.cache"),
+    *("dataset.root", "dataset.cache", "study.anomalies.data"),
 )
 
 

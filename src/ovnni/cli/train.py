@@ -6,7 +6,7 @@ import re
 import secrets
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,12 +22,14 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from ovnni.cli.failures import short_messages
 from ovnni.cli.known_settings import CONF, check_settings_are_used, nearest_setting
 from ovnni.errors import OvnniError, bullets, check_choice
+from ovnni.files import read_versioned_json
 from ovnni.process import prepare_process
 from ovnni.run_folder import check_run_folder
 
 MULTIRUN = ("-m", "--multirun")
 TEXT_SETTINGS = (
     r"paths\.\w+|hydra\.(run|sweep)\.dir|dataset\.(root|outliers|classes|labels|held_out)"
+    r"|tuned|study\.anomalies\.sets"
 )
 SUBMITIT_TIME = "hydra.launcher.timeout_min=${slurm.time}"
 """The launcher would end a job after an hour. What the user types comes later, and so wins."""
@@ -158,7 +160,34 @@ def resolve(config: DictConfig, recipe: str, overrides: Sequence[str]) -> dict[s
         node = OmegaConf.select(config, parent)
         if node and name in node and key not in typed:
             node[name] = value
+    if config.tuned:
+        _apply_tuned(config, Path(config.tuned).expanduser(), typed)
     return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+
+
+def _apply_tuned(config: DictConfig, path: Path, typed: Collection[str]) -> None:
+    """`config.tuned` becomes the names of the methods that took settings from the file."""
+    if not path.is_file():
+        raise OvnniError(
+            f"There is no file {path}. A sweep with dataset.development=true writes it."
+        )
+    saved, held_out = read_versioned_json(path, 1), config.dataset.held_out or []
+    names = {str(name) for name in (held_out if OmegaConf.is_list(held_out) else [held_out])}
+    if seen := sorted(names.intersection(saved["held_out"])):
+        raise OvnniError(
+            f"{path} was tuned on {', '.join(seen)}, which this run would test on. Tune with other "
+            "classes in dataset.held_out."
+        )
+    config.tuned = [name for name in saved["methods"] if config.method.get(name) is not None]
+    if not config.tuned:
+        raise OvnniError(
+            f"{path} is for {', '.join(saved['methods'])}, and this run has no such method."
+        )
+    for name in config.tuned:
+        for key, value in saved["methods"][name]["settings"].items():
+            if key in typed:
+                raise OvnniError(f"{path} sets {key} too. Leave one of the two out.")
+            OmegaConf.update(config, key, value, force_add=True)
 
 
 def job(config: DictConfig) -> None:

@@ -75,6 +75,7 @@ def assemble(corpus: Corpus, settings: DataSettings) -> Benchmark:
         replace(settings, held_out=[corpus.classes[index] for index in held_out]),
         has_held_out=bool(held_out) or corpus.has_outlier_labels,
         census=census_of(corpus, splits, original, held_out),
+        outlier_families=corpus.outlier_families,
     )
     benchmark.notes.extend([*corpus.findings.notes, *_absent_classes(benchmark)])
     return benchmark

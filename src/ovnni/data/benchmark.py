@@ -42,6 +42,8 @@ class Corpus:
     """By label, a problem to raise if no mask has that class."""
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """How its labels were read, which models keep for reading more of the kind."""
+    outlier_families: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Outlier sets whose metrics are also reported as a mean, under the family's name."""
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -140,6 +142,7 @@ class Benchmark:
     census: Census | None = None
     is_points: bool = False
     """The inputs are a toy problem's points, which have no size."""
+    outlier_families: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def is_segmentation(self) -> bool:

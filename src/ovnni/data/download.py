@@ -14,6 +14,8 @@ from ovnni.errors import OvnniError
 
 TIMEOUT_SECONDS = (4, 30)
 """To connect, and between two pieces of data."""
+HEADERS = {"User-Agent": "ovnni"}
+"""Zenodo has refused the default of requests."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def _fetch(download: Download, wanted: Sequence[Download], folder: Path) -> Path
     mirror = os.environ.get("OVNNI_MIRROR")
     url = f"{mirror.rstrip('/')}/{download.md5}/{download.name}" if mirror else download.url
     pooch.get_logger().setLevel(logging.WARNING)
-    downloader = pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT_SECONDS)
+    downloader = pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT_SECONDS, headers=HEADERS)
     try:
         checksum = f"md5:{download.md5}"
         return Path(pooch.retrieve(url, checksum, download.name, folder.parent, None, downloader))
@@ -68,6 +70,8 @@ def _fetch(download: Download, wanted: Sequence[Download], folder: Path) -> Path
         if isinstance(error, OSError) and error.errno:
             raise  # The disk's fault, not the network's.
         cause = "its checksum is wrong" if type(error) is ValueError else type(error).__name__
+        if (response := getattr(error, "response", None)) is not None:
+            cause = f"HTTP status {response.status_code}"
         listing = "\n".join(f"  {each.url}" for each in wanted)
         raise OvnniError(
             f"{folder} is missing, and downloading {url} failed ({cause}).\n"

@@ -62,12 +62,14 @@ class Hardware:
     def fastest_precision(self) -> str:
         if self.parallel == "slurm":
             return "bf16" if self.kind == "cuda" else "float32"
-        return "bf16" if has_fast_bf16(self.device()) else "float32"
+        return "bf16" if has_fast_bf16(torch.device(self.kind)) else "float32"
 
     def resolved(self, recipe: Recipe) -> Recipe:
         """The recipe as it will really run, so that a key names the arithmetic that was used."""
-        precision = self.fastest_precision if recipe.precision == "auto" else recipe.precision
-        return replace(recipe, precision=precision, tf32=recipe.tf32 and self.kind == "cuda")
+        on_cuda, fastest = self.kind == "cuda", self.fastest_precision
+        chosen = {"fastest": fastest, "auto": fastest if on_cuda else "float32"}
+        precision = chosen.get(recipe.precision, recipe.precision)
+        return replace(recipe, precision=precision, tf32=recipe.tf32 and on_cuda)
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """95% percentile-bootstrap intervals over groups of images, and paired differences from MCP."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from math import isnan
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from ovnni.data.benchmark import Benchmark
 from ovnni.evaluation.loop import Evaluation
 from ovnni.evaluation.records import totaller
 from ovnni.metrics.outcomes import FIRST_OUTLIER_SET
-from ovnni.metrics.scoreboard import summarise
+from ovnni.metrics.scoreboard import Values, summarise
 
 BASELINE = "mcp"
 
@@ -31,17 +32,28 @@ def with_intervals(
 ) -> tuple[list[Row], list[Row]]:
     """The results, and each method's difference from MCP on the same resamples."""
     errors = {name: _errors(each, benchmark, replicates) for name, each in evaluations.items()}
+    values = {name: _with_means(each.values, benchmark) for name, each in evaluations.items()}
     results, differences = [], []
-    for name, evaluation in evaluations.items():
-        for column, (key, value) in enumerate(evaluation.values.items()):
+    for name in evaluations:
+        for column, (key, value) in enumerate(values[name].items()):
             low, high = _interval(value, errors[name][:, column])
             most = np.inf if key[1] in ("nll", "brier") else 1.0
             results.append(Row(name, *key, value, max(low, 0.0), min(high, most)))
             if BASELINE in evaluations and name != BASELINE:
-                gap = value - evaluations[BASELINE].values[key]
+                gap = value - values[BASELINE][key]
                 paired = errors[name][:, column] - errors[BASELINE][:, column]
                 differences.append(Row(name, *key, gap, *_interval(gap, paired)))
     return results, differences
+
+
+def _with_means(values: Values, benchmark: Benchmark) -> Values:
+    means = {
+        (family, metric): fmean(values[each, metric] for each in sets)
+        for family, sets in benchmark.outlier_families.items()
+        for outlier_set, metric in values
+        if outlier_set == sets[0]
+    }
+    return values | means
 
 
 def _errors(evaluation: Evaluation, benchmark: Benchmark, replicates: int) -> np.ndarray:
@@ -51,13 +63,13 @@ def _errors(evaluation: Evaluation, benchmark: Benchmark, replicates: int) -> np
     totals = totaller(records, FIRST_OUTLIER_SET + len(sets), len(benchmark.classes))
     groups = np.concatenate([split.group_numbers for split in benchmark.scored.splits.values()])
     whole, *resampled = (
-        list(summarise(totals(rows), sets).values())
-        for rows in _resamples(records["part"], groups, replicates)
+        list(_with_means(summarise(totals(rows), sets), benchmark).values())
+        for rows in resamples(records["part"], groups, replicates)
     )
     return np.reshape(resampled, (replicates, len(whole))) - np.array(whole)
 
 
-def _resamples(parts: np.ndarray, groups: np.ndarray, replicates: int) -> Iterator[np.ndarray]:
+def resamples(parts: np.ndarray, groups: np.ndarray, replicates: int) -> Iterator[np.ndarray]:
     """All rows, and then resamples of whole groups, within the test split and each outlier set."""
     yield np.arange(len(parts))
     _, group_of_row = np.unique(np.stack([parts, groups]), axis=1, return_inverse=True)
@@ -71,6 +83,11 @@ def _resamples(parts: np.ndarray, groups: np.ndarray, replicates: int) -> Iterat
         drawn = draws.integers(starts, ends)
         offsets = firsts[drawn] - (sizes[drawn].cumsum() - sizes[drawn])
         yield rows[np.arange(sizes[drawn].sum()) + offsets.repeat(sizes[drawn])]
+
+
+def interval_of(values: Sequence[float]) -> tuple[float, float, float]:
+    """From a measure on each of `resamples`: its value, and its interval."""
+    return float(values[0]), *_interval(float(values[0]), np.subtract(values[1:], values[0]))
 
 
 def _interval(value: float, errors: np.ndarray) -> tuple[float, float]:

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
+
+from ovnni.prediction_sets import PredictionSets
 
 UNLIKE, BETWEEN = "unlike the training images", "between two classes"
 
@@ -20,6 +23,12 @@ class Answer:
     """Why it is unknown, if it is."""
     scores: dict[str, float]
     """By class, summing to 1."""
+
+    def classes_in(self, sets: PredictionSets) -> list[str]:
+        """Its prediction set, the likeliest class first."""
+        log_scores = np.log(np.maximum([list(self.scores.values())], 1e-300))
+        is_in = sets(log_scores, np.array([self.certainty]))[0]
+        return sorted(compress(self.scores, is_in), key=lambda name: -self.scores[name])
 
 
 @dataclass(frozen=True)

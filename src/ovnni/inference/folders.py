@@ -6,6 +6,9 @@ from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
 from ovnni.errors import OvnniError
 from ovnni.files import read_versioned_json
 from ovnni.recommendation import recommended
@@ -36,6 +39,16 @@ def model_folder(path: str | Path) -> Path:
 
 def read_description(folder: Path) -> dict[str, Any]:
     return read_versioned_json(folder / "model.json", MODEL_FORMAT)
+
+
+def saved_array(folder: Path, description: Mapping[str, Any], name: str) -> np.ndarray | None:
+    if not (saved := description.get(name)):
+        return None
+    try:
+        with safe_open(folder / WEIGHTS, "np") as file:
+            return file.get_tensor(saved["tensor"])
+    except SafetensorError as error:
+        raise OvnniError(f"The model in {folder} cannot be loaded: {error}") from error
 
 
 def graphs_seal(folder: Path, description: Mapping[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """`ovnni predict`: from image files to tables and maps. Only segmenters need torch here."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ from ovnni.data.listing import is_image, normalised_name, walk
 from ovnni.errors import OvnniError
 from ovnni.inference.answers import Answer, MapAnswer, Region
 from ovnni.levels import to_8_bits
+from ovnni.prediction_sets import PredictionSets
 from ovnni.progress import progress_bar
 from ovnni.spreadsheet import csv_rows
 from ovnni.threads import in_threads
@@ -117,11 +119,19 @@ def _usable(
 
 
 def write_answers(
-    paths: Sequence[Path], answers: Iterable[Answer | OvnniError], out: Path, tally: Tally
+    paths: Sequence[Path],
+    answers: Iterable[Answer | OvnniError],
+    out: Path,
+    tally: Tally,
+    sets: PredictionSets | None = None,
 ) -> None:
-    with csv_rows(out / "predictions.csv", [*COLUMNS, "certainty", "runner_up", "reason"]) as write:
+    columns = [*COLUMNS, "certainty", "runner_up", "reason", *(["set"] if sets else [])]
+    with csv_rows(out / "predictions.csv", columns) as write:
         for path, answer in _usable(paths, answers, tally):
-            write([normalised_name(str(path)), *astuple(answer)[:6]])
+            row = [normalised_name(str(path)), *astuple(answer)[:6]]
+            if sets:
+                row.append(json.dumps(answer.classes_in(sets), ensure_ascii=False))
+            write(row)
             if answer.unknown:
                 tally.unknown += 1
                 tally.reasons[answer.reason] += 1

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from safetensors import safe_open
 
 from ovnni.data.decoding import Decoded, decode
 from ovnni.errors import OvnniError
 from ovnni.inference.answers import Answer, Judge
-from ovnni.inference.folders import SCORING_GRAPH, TRUNK_GRAPH, WEIGHTS
+from ovnni.inference.folders import SCORING_GRAPH, TRUNK_GRAPH, saved_array
 from ovnni.levels import to_8_bits
 from ovnni.threads import in_threads, thread_count
 
@@ -41,7 +40,9 @@ class GraphClassifier:
     def __init__(self, folder: Path, description: Mapping[str, Any], images: int) -> None:
         self.preprocessing = description["preprocessing"]
         threshold = -inf if description["threshold"] is None else description["threshold"]
-        self.judge = Judge(description["classes"], threshold, _typical(folder, description))
+        known = saved_array(folder, description, "calibration_certainties")
+        typical = None if known is None else float(np.median(known))
+        self.judge = Judge(description["classes"], threshold, typical)
         core, self.threads = openvino().Core(), min(thread_count(), images)
         shared = {"NUM_STREAMS": self.threads, "INFERENCE_NUM_THREADS": thread_count()}
         shared |= {"ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
@@ -52,6 +53,10 @@ class GraphClassifier:
         unfused = FLOAT32 | {"SNIPPETS_MODE": "DISABLE"}
         self.scoring = core.compile_model(folder / SCORING_GRAPH, "CPU", shared | unfused)
         self.local = threading.local()
+        if self.threads > 1:
+            # OpenVINO's bindings deadlock if two threads are the first to use them at once.
+            shape = 1, self.preprocessing["channels"], *self.preprocessing["size"]
+            self._scored(np.zeros(shape, np.float32))
 
     def answers(self, paths: Iterable[Path]) -> Iterator[Answer | OvnniError]:
         return in_threads(self._answer, paths, self.threads)
@@ -63,12 +68,15 @@ class GraphClassifier:
             )
         except OvnniError as error:
             return error
+        return self._scored(self._resized(decoded))
+
+    def _scored(self, images: np.ndarray) -> Answer:
         if not hasattr(self.local, "requests"):
             self.local.requests = [
                 each.create_infer_request() for each in (self.trunk, self.scoring)
             ]
         trunk, scoring = self.local.requests
-        features = trunk.infer([self._resized(decoded)])[0]
+        features = trunk.infer([images])[0]
         log_scores, certainty, confidence = scoring.infer([features]).values()
         return self.judge.answer(log_scores[0], float(certainty[0]), float(confidence[0]))
 
@@ -83,10 +91,3 @@ class GraphClassifier:
             for plane in pixels.transpose(2, 0, 1)
         ]
         return (np.stack(planes)[None] / np.float32(255)).clip(0, 1)
-
-
-def _typical(folder: Path, description: Mapping[str, Any]) -> float | None:
-    if not (saved := description.get("calibration_certainties")):
-        return None
-    with safe_open(folder / WEIGHTS, "np") as file:
-        return float(np.median(file.get_tensor(saved["tensor"])))

@@ -61,6 +61,9 @@ class Saver:
             tensors = {**tensors, "certainties": predictor.calibration_certainties}
             description["calibration_certainties"] = {"tensor": "certainties"}
             description["calibration_groups"] = predictor.calibration_groups
+        if predictor.calibration_standings is not None:
+            tensors = {**tensors, "standings": predictor.calibration_standings}
+            description["calibration_standings"] = {"tensor": "standings"}
         write_bytes(folder / WEIGHTS, safetensors.torch.save(storable(tensors)))
         description["weights_digest"] = digest_tensors(tensors)
 
@@ -111,7 +114,8 @@ class Saver:
 
 def _rule_digest(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
     parts = [description.get(key) for key in ("rule", "networks", "preprocessing", "trunk_digest")]
-    return digest(parts, digest_tensors({k: v for k, v in tensors.items() if k != "certainties"}))
+    of_rule = {k: v for k, v in tensors.items() if k not in ("certainties", "standings")}
+    return digest(parts, digest_tensors(of_rule))
 
 
 def read_model(kind: type[Kind], path: str | Path, code: Code, allow_imports: bool) -> Kind:
@@ -141,6 +145,7 @@ def read_model(kind: type[Kind], path: str | Path, code: Code, allow_imports: bo
             keep=saved["keep"],
             calibration_certainties=builder.make(saved.get("calibration_certainties")),
             calibration_groups=saved.get("calibration_groups"),
+            calibration_standings=builder.make(saved.get("calibration_standings")),
             provenance=saved.get("provenance", {"is_from_version_1": True}),
             extra_files={
                 n: (folder / n).read_bytes() for n in EXTRA_FILES if (folder / n).exists()

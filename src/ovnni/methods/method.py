@@ -28,6 +28,12 @@ class Method:
         """If so, the validation images cannot also serve for the threshold."""
         return not type(self).rule.__module__.startswith("ovnni.")
 
+    @property
+    def registered_name(self) -> str:
+        """For messages. A method from outside goes by its class."""
+        names = (name for name, method in METHODS.items() if type(method) is type(self))
+        return next(names, type(self).__name__)
+
     def adjusted(self, setup: Setup) -> Setup:
         """With this method's `architecture` and `recipe`."""
         return setup.changed(self.architecture, self.recipe)

@@ -89,7 +89,7 @@ class Setup:
             )
         shape = input_shape or (trunk.feature_shape[:1] if trunk else benchmark.preprocessing.shape)
         blueprint = Blueprint(with_defaults(self.architecture), shape, outputs)
-        surveyed = self._survey(blueprint)
+        surveyed = self.survey(blueprint)
         if not trunk and not input_shape:
             self._check_outputs(blueprint, surveyed)
         samples = len(benchmark.train) * prod(cached_grid(trunk.feature_shape[1:]) if trunk else ())
@@ -117,7 +117,7 @@ class Setup:
         blueprint = Blueprint(
             with_defaults(architecture), self.benchmark.preprocessing.shape, outputs
         )
-        surveyed = self._survey(blueprint)
+        surveyed = self.survey(blueprint)
         if outputs:
             self._check_outputs(blueprint, surveyed)
         return Member(
@@ -166,7 +166,7 @@ class Setup:
         setup = replace(setup, init=self.large_init, label=f"{setup.label}{activation} ")
         return setup.changed(options, {"weight_decay": 0})
 
-    def _survey(self, blueprint: Blueprint) -> Survey:
+    def survey(self, blueprint: Blueprint) -> Survey:
         architecture = blueprint.architecture
         parts = (
             architecture.name,

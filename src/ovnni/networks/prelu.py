@@ -15,7 +15,7 @@ class _AsLeakyRelu(torch.autograd.Function):
         return F.leaky_relu(inputs, context.slope)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         (inputs,) = context.saved_tensors
         of_inputs = torch.ops.aten.leaky_relu_backward(gradient, inputs, context.slope, False)
         of_slope = inputs.clamp(max=0).mul_(gradient).sum().to(context.slope_type)

@@ -11,7 +11,7 @@ from ovnni.member import Blueprint
 from ovnni.networks.factory import build
 from ovnni.networks.fingerprint import fingerprint
 from ovnni.networks.network import Network
-from ovnni.seeds import seeded
+from ovnni.seeds import generator, seeded
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,9 @@ class Survey:
     output_shape: tuple[int, ...]
     feature_shape: tuple[int, ...]
     early_width: int
+    has_last_layer: bool
+    """One that maps the features to the logits."""
+    has_negative_features: bool
 
 
 def survey(blueprint: Blueprint) -> Survey:
@@ -34,9 +37,10 @@ def survey(blueprint: Blueprint) -> Survey:
             structure = fingerprint(body, architecture.factory, blueprint.input_shape)
         else:
             structure = digest([(name, value.shape) for name, value in body.state_dict().items()])
-        inputs = torch.zeros(1, *blueprint.input_shape)
+        inputs = torch.randn(1, *blueprint.input_shape, generator=generator("survey"))
+        network = Network(architecture.name, blueprint, body)
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
-            outputs = Network(architecture.name, blueprint, body).outputs(inputs)
+            outputs = network.outputs(inputs)
     except (RuntimeError, AssertionError, ValueError, TypeError) as error:
         raise OvnniError(
             f"The architecture '{architecture.name}' with options {dict(architecture.options)} "
@@ -49,4 +53,14 @@ def survey(blueprint: Blueprint) -> Survey:
         output_shape=tuple(outputs.logits.shape[1:]),
         feature_shape=tuple(outputs.features.shape[1:]),
         early_width=getattr(body, "early_width", 0),
+        has_last_layer=blueprint.outputs > 1 and _has_last_layer(network),
+        has_negative_features=bool((outputs.features < 0).any()),
     )
+
+
+def _has_last_layer(network: Network) -> bool:
+    try:
+        network.last_layer()
+    except OvnniError:
+        return False
+    return True

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from ovnni.data.split import Split
 from ovnni.errors import OvnniError, check_number
 from ovnni.prediction import Scores, resize_maps
+from ovnni.prediction_sets import true_standings
 from ovnni.predictors.predictor import Predictor, by_preprocessing
 from ovnni.predictors.rule import Rule, argmax_classes, softmax_scores
 from ovnni.runner import Runner
@@ -187,25 +188,47 @@ def with_threshold(predictor: Kind, keep: float) -> Kind:
     return predictor.changed(threshold=threshold, keep=keep)
 
 
+def with_standings(predictor: Kind, scores: Scores, labels: Tensor) -> Kind:
+    """Keeps what a classifier's prediction sets are made from."""
+    if predictor.is_segmentation:
+        return predictor
+    rows = true_standings(scores.log_scores.numpy(), scores.certainty.numpy(), labels.numpy())
+    return predictor.changed(calibration_standings=torch.from_numpy(rows))
+
+
 def calibrate(
-    predictors: Mapping[str, Kind], split: Split, runner: Runner, keep: float
+    predictors: Mapping[str, Kind],
+    split: Split,
+    runner: Runner,
+    keep: float,
+    *,
+    is_labelled: bool = True,
 ) -> dict[str, Kind]:
     """New predictors whose thresholds keep the share `keep` of the split's known data."""
     calibrated = {}
     groups = None if split.groups is None or split.has_masks else len(split.groups.unique())
     for preprocessing, group in by_preprocessing(predictors).items():
-        computations = {name: partial(_certainty, each) for name, each in group.items()}
+        computations = {name: partial(_scores, each) for name, each in group.items()}
         samples = runner.sample(
             split, preprocessing, computations, group.values(), THRESHOLD_SAMPLES
         )
         for name, sample in samples.items():
-            (certainties,) = sample.values
-            calibrated[name] = with_certainties(predictors[name], certainties, groups).changed(
-                threshold=threshold_for(certainties, keep, groups), keep=keep
+            scores = Scores(*sample.values)
+            predictor = with_certainties(predictors[name], scores.certainty, groups).changed(
+                threshold=threshold_for(scores.certainty, keep, groups),
+                keep=keep,
+                calibration_standings=None,
             )
+            if is_labelled:
+                predictor = with_standings(predictor, scores, sample.labels)
+            calibrated[name] = predictor
     return {name: calibrated[name] for name in predictors}
 
 
-def _certainty(predictor: Predictor, inputs: Tensor) -> tuple[Tensor]:
-    certainty = predictor.rule.finite_scores(inputs, predictor.method).certainty
-    return (resize_maps(certainty[:, None], predictor.preprocessing.size)[:, 0],)
+def _scores(predictor: Predictor, inputs: Tensor) -> Scores:
+    """A segmenter's classes are of no use here, so it gives its certainty in their place."""
+    scores = predictor.rule.finite_scores(inputs, predictor.method)
+    if not predictor.is_segmentation:
+        return scores
+    certainty = resize_maps(scores.certainty[:, None], predictor.preprocessing.size)
+    return Scores(certainty, certainty[:, 0])

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ovnni.errors import OvnniError
 from ovnni.networks.network import Memo, Network, remembering, shared_networks
 from ovnni.prediction import Prediction, Scores, resize_band, resize_maps
+from ovnni.prediction_sets import PredictionSets
 from ovnni.predictors.rule import Rule, argmax_classes
 from ovnni.preprocessing import Preprocessing
 
@@ -29,20 +30,23 @@ class Predictor(nn.Module):
         keep: float = 1.0,
         calibration_certainties: Tensor | None = None,
         calibration_groups: int | None = None,
+        calibration_standings: Tensor | None = None,
         provenance: Mapping[str, Any] | None = None,
         graphs: Any = None,
         extra_files: Mapping[str, bytes] | None = None,
     ) -> None:
         """`threshold` is on the certainty, and was chosen to `keep` that share of known inputs.
         `calibration_certainties` are those that it was chosen from, in ascending order. They stand
-        for `calibration_groups` unrelated images, where that is known. `provenance` is saved with
-        it, and `graphs` are those of the folder that it was loaded from."""
+        for `calibration_groups` unrelated images, where that is known. `calibration_standings` are
+        for prediction sets. `provenance` and `extra_files` are saved with it, and `graphs` are
+        those of the folder that it was loaded from."""
         super().__init__()
         self.rule, self.preprocessing, self.classes = rule, preprocessing, tuple(classes)
         self.method, self.is_segmentation = method, is_segmentation
         self.threshold, self.keep = threshold, keep
         self.calibration_certainties = calibration_certainties
         self.calibration_groups = calibration_groups
+        self.calibration_standings = calibration_standings
         self.provenance, self.graphs = dict(provenance or {}), graphs
         self.extra_files = dict(extra_files or {})
         self._shared = shared_networks([rule])
@@ -52,6 +56,11 @@ class Predictor(nn.Module):
     def main_network(self) -> Network | None:
         """The first one, whose features stand for an image."""
         return next((each for each in self.modules() if isinstance(each, Network)), None)
+
+    def prediction_sets(self, kind: str, coverage: float) -> PredictionSets:
+        held = self.calibration_standings
+        calibration = None if held is None else held.numpy()
+        return PredictionSets(calibration, len(self.classes), kind, coverage)
 
     def changed(self, **arguments: Any) -> Self:
         """A predictor with other arguments, which shares this one's networks."""

@@ -16,6 +16,7 @@ from ovnni.progress import progress_bar
 from ovnni.report.census import census_table
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
+from ovnni.report.study_tables import study_tables
 from ovnni.report.tables import headline
 from ovnni.training.plan import Job, Plan
 from ovnni.training.watcher import Watcher
@@ -73,7 +74,7 @@ class Console(Watcher):
             self.note(
                 "\n".join(["", record.recommendation, *(f"  {line}" for line in record.verdict)])
             )
-        for table in headline(record):
+        for table in [*headline(record), *study_tables([record])]:
             print_table(table)
         for line in record.caveats:
             self.note(line)

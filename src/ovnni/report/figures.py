@@ -13,7 +13,7 @@ from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG
 from ovnni.metrics.scoreboard import Totals
 from ovnni.predictors.predictor import Predictor
 from ovnni.report.panels import draw_panels, panel_images
-from ovnni.report.style import BLACK, GREY, Gallery, look
+from ovnni.report.style import BLACK, GREY, Gallery, in_legible_groups, look
 
 EDGES = np.linspace(0, 1, BINS + 1)
 MAX_CONFUSED = 30
@@ -36,10 +36,12 @@ def draw_all(
         totals[name] = total(np.arange(len(records)))
     if benchmark.is_segmentation:
         draw_panels(gallery, predictors, benchmark, panel_images(records), device)
-    if sets:
-        roc_curves(gallery, totals, sets)
-    confidence_histograms(gallery, totals, sets[:1])
-    calibration_curves(gallery, totals, sets[:1])
+    for ending, methods in in_legible_groups(totals).items():
+        some = {name: totals[name] for name in methods}
+        if sets:
+            roc_curves(gallery, some, sets, ending)
+        confidence_histograms(gallery, some, sets[:1], ending)
+        calibration_curves(gallery, some, sets[:1], ending)
 
 
 def confusion_matrix(
@@ -71,9 +73,13 @@ def _shares(counts: np.ndarray, of: np.ndarray | float) -> np.ndarray:
     return np.divide(counts, of, out=np.full(counts.shape, np.nan), where=np.asarray(of) > 0)
 
 
-def roc_curves(gallery: Gallery, totals: Mapping[str, Totals], outlier_sets: Sequence[str]) -> None:
+def roc_curves(
+    gallery: Gallery, totals: Mapping[str, Totals], outlier_sets: Sequence[str], ending: str = ""
+) -> None:
     caption = "ROC curves, with a logarithmic axis because the useful thresholds reject little."
-    with gallery.figure("roc", caption, len(outlier_sets), size=(3.6, 3.2), legend=True) as axes:
+    with gallery.figure(
+        f"roc{ending}", caption, len(outlier_sets), size=(3.6, 3.2), legend=True
+    ) as axes:
         for group, (ax, name) in enumerate(zip(axes, outlier_sets, strict=True), FIRST_OUTLIER_SET):
             for index, (method, each) in enumerate(totals.items()):
                 ranked = each["ranked"][:, ::-1].cumsum(1)
@@ -88,12 +94,14 @@ def roc_curves(gallery: Gallery, totals: Mapping[str, Totals], outlier_sets: Seq
 
 
 def confidence_histograms(
-    gallery: Gallery, totals: Mapping[str, Totals], sets: Sequence[str]
+    gallery: Gallery, totals: Mapping[str, Totals], sets: Sequence[str], ending: str = ""
 ) -> None:
     caption = (
         "Confidence of right predictions, wrong ones and outliers. Each histogram sums to 100%."
     )
-    with gallery.figure("confidence", caption, len(totals), 4, (2.7, 2.3), legend=True) as axes:
+    with gallery.figure(
+        f"confidence{ending}", caption, len(totals), 4, (2.7, 2.3), legend=True
+    ) as axes:
         for ax, (method, each) in zip(axes, totals.items(), strict=True):
             shares = 100 * _shares(each["binned"], each["binned"].sum(1, keepdims=True))
             ax.stairs(shares[RIGHT], EDGES, fill=True, color="#c8c8c8", label="known, right")
@@ -116,13 +124,17 @@ def confidence_histograms(
             ax.set(title=method, xlabel="Confidence", ylabel="Share (%)", ylim=(0, 102))
 
 
-def calibration_curves(gallery: Gallery, totals: Mapping[str, Totals], sets: Sequence[str]) -> None:
+def calibration_curves(
+    gallery: Gallery, totals: Mapping[str, Totals], sets: Sequence[str], ending: str = ""
+) -> None:
     views = {"Known data": [RIGHT, WRONG]}
     views |= {f"With {name}": [RIGHT, WRONG, FIRST_OUTLIER_SET] for name in sets}
     caption = (
         "Reliability: accuracy in each of 15 bins that holds ten or more. Outliers count as wrong."
     )
-    with gallery.figure("reliability", caption, len(views), size=(3.8, 3.4), legend=True) as axes:
+    with gallery.figure(
+        f"reliability{ending}", caption, len(views), size=(3.8, 3.4), legend=True
+    ) as axes:
         for ax, (title, groups) in zip(axes, views.items(), strict=True):
             ax.plot([0, 1], [0, 100], color="#cccccc", linewidth=1)
             for method, each in totals.items():
@@ -136,7 +148,7 @@ def calibration_curves(gallery: Gallery, totals: Mapping[str, Totals], sets: Seq
 
     caption = "Accuracy of the predictions above each confidence. Outliers count as wrong."
     with gallery.figure(
-        "accuracy_against_confidence", caption, len(views), size=(3.8, 3.4), legend=True
+        f"accuracy_against_confidence{ending}", caption, len(views), size=(3.8, 3.4), legend=True
     ) as axes:
         for ax, (title, groups) in zip(axes, views.items(), strict=True):
             for method, each in totals.items():

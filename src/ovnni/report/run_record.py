@@ -72,6 +72,8 @@ class RunRecord:
     estimate: dict[str, Any] | None = None
     """Of detection, from known classes held out in turn."""
     threshold_curve: list[dict[str, Any]] = field(default_factory=list)
+    outlier_families: list[str] = field(default_factory=list)
+    """Names under which the results have means over several outlier sets."""
     notes: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
     device: str = ""
@@ -95,6 +97,7 @@ class RunRecord:
             classes=list(benchmark.classes),
             held_out=list(benchmark.settings.held_out),
             outlier_sets=benchmark.outlier_sets,
+            outlier_families=list(benchmark.outlier_families),
             input_size=list(benchmark.preprocessing.size),
             is_segmentation=benchmark.is_segmentation,
             is_ablation=benchmark.settings.unlabelled == "negative",
@@ -129,6 +132,10 @@ class RunRecord:
         return self._by_key[method, outlier_set, metric].value
 
     @property
+    def tuned(self) -> list[str]:
+        return self.settings.get("tuned") or []
+
+    @property
     def conditions(self) -> str:
         """Stands with every table, so that no figure travels without it."""
         parts = [f"{self.name} on {self.dataset}, {self.budget} budget"]
@@ -136,6 +143,8 @@ class RunRecord:
             parts.append(f"held out: {', '.join(self.held_out)}")
         if self.is_development:
             parts.append("scored on VALIDATION images, for tuning")
+        if self.tuned:
+            parts.append(f"TUNED on development outliers: {', '.join(self.tuned)}")
         sentence = "; ".join(parts) + "."
         return f"{sentence} {ABLATION}" if self.is_ablation else sentence
 
@@ -178,6 +187,8 @@ class RunRecord:
                 if self.is_ablation:
                     for method in self.methods:
                         write([method, "", "ablation_unlabelled_negative", 1, "", ""])
+                for method in self.tuned:
+                    write([method, "", "tuned_on_development_outliers", 1, "", ""])
         columns = ["class", "count", "recall", "iou", "kept"]
         with csv_rows(folder / "classes.csv", ["method", *columns]) as write:
             for method, classes in self.by_class.items():

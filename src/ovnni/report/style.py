@@ -1,7 +1,7 @@
 """One look for all figures, legible in print and to colour-blind readers."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import ceil
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.figure import Figure
 
 from ovnni.files import atomic_write
@@ -19,6 +20,7 @@ WINE, INDIGO, OLIVE, BROWN = "#882255", "#332288", "#999933", "#663300"
 COLOURS = [BLUE, ORANGE, GREEN, RED, SKY, PINK, INDIGO, OLIVE, WINE, GREY, BROWN, BLACK]
 DASHES = ["-", "--", "-.", ":"]
 MARKERS = "os^vDPX*<>ph"
+MAX_CURVES = 9
 LOOKS = {
     "mcp": (BLACK, "--", "o"),
     "ova": (ORANGE, "-.", "^"),
@@ -38,6 +40,7 @@ LOOKS = {
     "knn": (PINK, "-", "*"),
     "sine_ovnni": (WINE, "-", "o"),
     "fast_ovnni": (INDIGO, "-", "s"),
+    "kernel_ovnni": (GREEN, "-", "D"),
 }
 SETTINGS: Any = {
     "axes.spines.top": False,
@@ -48,6 +51,16 @@ SETTINGS: Any = {
     "lines.markersize": 4,
     "text.parse_math": False,  # A class may be called $5.
 }
+
+
+def in_legible_groups(methods: Collection[str]) -> dict[str, list[str]]:
+    """As few curves as one figure can show, by the ending of its name. MCP is in each."""
+    if len(methods) <= MAX_CURVES:
+        return {"": list(methods)}
+    baseline = [name for name in methods if name == "mcp"]
+    others = [name for name in methods if name != "mcp"]
+    parts = np.array_split(others, ceil(len(others) / (MAX_CURVES - len(baseline))))
+    return {f"_{n + 1}" if n else "": baseline + part.tolist() for n, part in enumerate(parts)}
 
 
 def look(method: str) -> dict[str, Any]:

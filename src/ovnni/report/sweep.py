@@ -6,10 +6,10 @@ from math import log
 from statistics import fmean
 
 from ovnni.digests import digest
+from ovnni.report.cells import number
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
 from ovnni.report.style import Gallery, look
-from ovnni.report.tables import number
 
 SIGMA = "init.sigma"
 POOL_METRIC = "neg_log_auroc_error"

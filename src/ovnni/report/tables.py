@@ -1,13 +1,13 @@
 """The tables of a run, or of several runs that differ only in their seed."""
 
 from collections.abc import Callable, Sequence
-from math import isnan
-from statistics import fmean, median, stdev
+from statistics import fmean, median
 
-from ovnni.evaluation.intervals import Row
+from ovnni.report.cells import number, over_seeds
 from ovnni.report.markup import Table
 from ovnni.report.papers import PAPERS
 from ovnni.report.run_record import RunRecord
+from ovnni.report.study_tables import WITH_OWN_TABLES, study_tables
 
 LABELS = {
     "accuracy": "Accuracy",
@@ -39,26 +39,6 @@ Cell = Callable[[str, str, str], str]
 """(method, metric, outlier set) -> text."""
 
 
-def number(value: float, metric: str, sign: str = "") -> str:
-    if isnan(value):
-        return "undefined"
-    return f"{value:{sign}.3f}" if metric in ("nll", "brier") else f"{100 * value:{sign}.2f}"
-
-
-def _with_interval(row: Row, sign: str = "") -> str:
-    value, low, high = (number(each, row.metric, sign) for each in row[3:])
-    return value if isnan(row.low) else f"{value} [{low}, {high}]"
-
-
-def _over_seeds(rows: Sequence[Row], sign: str = "") -> str:
-    if len(rows) < 2:
-        return _with_interval(rows[0], sign) if rows else ""
-    values, metric = [row.value for row in rows], rows[0].metric
-    if any(map(isnan, values)):
-        return "undefined"
-    return f"{number(fmean(values), metric, sign)} ± {number(stdev(values), metric)}"
-
-
 def _grid(
     title: str, caption: str, run: RunRecord, metrics: Sequence[str], cell: Cell
 ) -> list[Table]:
@@ -66,7 +46,8 @@ def _grid(
     present = {(row.metric, bool(row.outlier_set)) for row in run.results}
     metrics = [metric for metric in metrics if {(metric, True), (metric, False)} & present]
     metrics = [metric for metric in metrics if metric != "miou" or run.is_segmentation]
-    sets = run.outlier_sets if any((metric, True) in present for metric in metrics) else []
+    sets = [*run.outlier_families, *run.outlier_sets]
+    sets = sets if any((metric, True) in present for metric in metrics) else []
     rows = []
     for outlier_set in sets or [""]:
         for method in run.methods:
@@ -100,13 +81,13 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
     gaps = [{row[:3]: row for row in run.differences} for run in runs]
 
     def result(*key: str) -> str:
-        return _over_seeds([row for run in runs if (row := run.row(*key))])
+        return over_seeds([row for run in runs if (row := run.row(*key))])
 
     def difference(method: str, metric: str, outlier_set: str) -> str:
         key = method, outlier_set, metric
         rows = [each[key] for each in gaps if key in each]
         is_clear = rows and (all(r.low > 0 for r in rows) or all(r.high < 0 for r in rows))
-        return f"{_over_seeds(rows, '+')} *" if is_clear else _over_seeds(rows, "+")
+        return f"{over_seeds(rows, '+')} *" if is_clear else over_seeds(rows, "+")
 
     def table(title: str, about: str, metrics: str, cell: Cell = result) -> list[Table]:
         return _grid(title, f"{about} {context}", first, metrics.split(), cell)
@@ -153,6 +134,7 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
             "The error in % on known data, with the least confident left out.",
             "error_at_abstention_5 error_at_abstention_10 error_at_abstention_25",
         ),
+        *study_tables(runs),
         *_studies(runs),
         *_costs(runs),
         *_beside_paper(runs),
@@ -185,7 +167,7 @@ def _studies(runs: Sequence[RunRecord]) -> list[Table]:
             f"{fmean(r.value(method, name, outlier_set) for r in runs):.3f}",
         ]
         for method, outlier_set, name, *_ in runs[0].results
-        if name not in LABELS
+        if name not in LABELS and not name.startswith(WITH_OWN_TABLES)
     ]
     header = ["Method", "Outliers", "Measure", "Mean"]
     return [Table("Studies", runs[0].conditions, header, rows, 3)] if rows else []

@@ -26,6 +26,7 @@ class Materials:
     predictors: Mapping[str, Predictor]
     runner: Runner
     gallery: Gallery
+    bootstrap: int = 0
 
     def over(self, split: Split, compute: Callable[[Tensor], Tensor]) -> Tensor:
         """`compute` on each batch of a split, joined on axis 0."""
@@ -49,7 +50,7 @@ class Study:
 
 
 def known_test(benchmark: Benchmark, most: int | None = None) -> Split:
-    return _some(benchmark.test, is_known(torch.as_tensor(benchmark.test.labels)), most)
+    return _some(benchmark.test, is_known(benchmark.test.strata), most)
 
 
 def outliers(benchmark: Benchmark, name: str, most: int | None = None) -> Split:

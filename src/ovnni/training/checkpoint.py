@@ -16,6 +16,7 @@ from ovnni.training.modules import PackModule
 from ovnni.training.optimisers import optimizer_tensors, restore_optimizer
 from ovnni.training.plan import Job
 from ovnni.training.watcher import Watcher
+from ovnni.training.weight_moments import WeightMoments
 from ovnni.training.weight_tracker import WeightTracker
 
 SECONDS_BETWEEN_SAVES = 30
@@ -28,7 +29,7 @@ class EpochCheckpoint(Callback):
         job: Job,
         module: PackModule,
         batches: Batches,
-        tracker: WeightTracker | None,
+        tracker: WeightTracker | WeightMoments | None,
         store: Store,
         dataset: str,
         watcher: Watcher,

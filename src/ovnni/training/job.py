@@ -30,6 +30,7 @@ from ovnni.training.checkpoint import EpochCheckpoint
 from ovnni.training.plan import Job
 from ovnni.training.trainer import make_trainer
 from ovnni.training.watcher import Watcher
+from ovnni.training.weight_moments import WeightMoments
 from ovnni.training.weight_tracker import WeightTracker
 
 VALIDATION_SHARE = 0.1
@@ -71,7 +72,11 @@ def train_job(job: Job, workshop: Workshop, *, shard: int = 0, flops_after: floa
 
     module, batches = make_module(job, workshop), training_batches(first, workshop, shard)
     validation = _validation_batches(first, workshop, batches)
-    tracker = WeightTracker(module.networks[0]) if first.recipe.track_weights else None
+    tracker: WeightTracker | WeightMoments | None = None
+    if snapshots := first.recipe.snapshots:
+        tracker = WeightMoments(module.networks[0], snapshots, first.epochs * len(batches))
+    elif first.recipe.track_weights:
+        tracker = WeightTracker(module.networks[0])
     checkpoint = EpochCheckpoint(
         job, module, batches, tracker, workshop.store, workshop.benchmark.name, workshop.watcher
     )

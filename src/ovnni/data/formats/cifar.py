@@ -1,4 +1,4 @@
-"""CIFAR-10 (Krizhevsky), with SVHN's test split (Netzer et al.) as outliers."""
+"""CIFAR-10 and CIFAR-100 (Krizhevsky), with SVHN's test split (Netzer et al.) as outliers."""
 
 import pickle
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.io
 import torch
-from torchvision.datasets import CIFAR10, SVHN
+from torchvision.datasets import CIFAR10, CIFAR100, SVHN
 
 from ovnni.data.benchmark import Corpus
 from ovnni.data.download import Download, obtain
@@ -31,26 +31,53 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 def load(root: str, development: bool = False) -> Corpus:
     data = Path(root).expanduser()
-    archive = Download(CIFAR10.url, CIFAR10.tgz_md5)
-    folder = obtain(data / CIFAR10.base_folder, [archive], inner=CIFAR10.base_folder)
-    train = _read_batches([folder / name for name, _ in CIFAR10.train_list])
-    test = _read_batches([folder / name for name, _ in CIFAR10.test_list])
+    train, test = _splits(CIFAR10, data, "labels", len(CLASSES))
     return Corpus("cifar10", CLASSES, train, test=test, outliers={} if development else _svhn(data))
 
 
-def _read_batches(paths: list[Path]) -> Split:
+def load_100(root: str, development: bool = False) -> Corpus:
+    data, outliers = Path(root).expanduser(), {}
+    classes = _unpickled(_folder(CIFAR100, data) / "meta")["fine_label_names"]
+    classes = [name.decode() if isinstance(name, bytes) else name for name in classes]
+    train, test = _splits(CIFAR100, data, "fine_labels", len(classes))
+    if not development:
+        _, near = _splits(CIFAR10, data, "labels", len(CLASSES))
+        outliers = {"cifar10": Split.of_outliers(near.images), **_svhn(data)}
+    return Corpus("cifar100", classes, train, test=test, outliers=outliers)
+
+
+def _folder(kind: Any, data: Path) -> Path:
+    return obtain(
+        data / kind.base_folder, [Download(kind.url, kind.tgz_md5)], inner=kind.base_folder
+    )
+
+
+def _splits(kind: Any, data: Path, key: str, classes: int) -> list[Split]:
+    """Training and test images. `kind` is torchvision's class, which knows the files' names."""
+    folder = _folder(kind, data)
+    return [
+        _read_batches([folder / name for name, _ in listed], key, classes)
+        for listed in (kind.train_list, kind.test_list)
+    ]
+
+
+def _unpickled(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            fields = _ArrayUnpickler(file, encoding="bytes").load()
+    except (pickle.UnpicklingError, EOFError) as error:
+        raise OvnniError(f"{path} is not a CIFAR batch: {error}.") from error
+    return {key.decode() if isinstance(key, bytes) else key: fields[key] for key in fields}
+
+
+def _read_batches(paths: list[Path], key: str, classes: int) -> Split:
     images, labels = [], []
     for path in paths:
-        try:
-            with path.open("rb") as file:
-                batch = _ArrayUnpickler(file, encoding="bytes").load()
-        except (pickle.UnpicklingError, EOFError) as error:
-            raise OvnniError(f"{path} is not a CIFAR-10 batch: {error}.") from error
-        fields = {key.decode() if isinstance(key, bytes) else key: batch[key] for key in batch}
-        if strays := set(fields["labels"]) - set(range(len(CLASSES))):
+        fields = _unpickled(path)
+        if strays := set(fields[key]) - set(range(classes)):
             raise OvnniError(f"{path} has the label {min(strays)}, which no class has.")
         images.append(fields["data"].reshape(-1, 3, 32, 32))
-        labels += list(fields["labels"])
+        labels += list(fields[key])
     return Split(torch.from_numpy(np.concatenate(images)), torch.tensor(labels))
 
 

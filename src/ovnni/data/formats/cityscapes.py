@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ovnni.data.benchmark import Corpus
 from ovnni.data.class_table import ClassRow
 from ovnni.data.formats.bdd import CLASSES
 from ovnni.data.formats.masked import Masked, Request, from_mask_files
@@ -13,6 +14,19 @@ from ovnni.errors import OvnniError
 
 LABEL_IDS = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
 """Of the 19 evaluated classes, which BDD shares. The other values below 34 are void."""
+
+
+def load(root: str) -> Corpus:
+    """The public data set, whose validation split serves as the test split."""
+    request = Request(Path(root).expanduser())
+    masked = read(request) if request.top.is_dir() else None
+    if not masked or masked.splits.keys() != {"train", "test"}:
+        raise OvnniError(
+            f"Cityscapes is not in {request.top}. It needs registration at cityscapes-dataset.com. "
+            "Put its gtFine and leftImg8bit folders there, or set dataset.root."
+        )
+    train, test = masked.splits["train"], masked.splits["test"]
+    return Corpus("cityscapes", masked.classes, train, test=test, findings=request.findings)
 
 
 def read(request: Request) -> Masked | None:

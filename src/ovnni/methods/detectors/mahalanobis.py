@@ -53,10 +53,12 @@ def squared_distances(features: Tensor, means: Tensor, whitening: Tensor) -> Ten
 class Mahalanobis(Detector):
     reads = "embedding"
     samples: int = 20_000
+    shrinkage: float | None = None
+    """Toward a sphere, from 0 to 1. By default, Ledoit and Wolf's."""
 
     def fit(self, train: Rows) -> Fitted:
         train = train.at_most(self.samples)
-        means, whitening = class_means_and_whitening(train.features, train.labels)
+        means, whitening = class_means_and_whitening(train.features, train.labels, self.shrinkage)
         return {"means": means, "whitening": whitening}
 
     @staticmethod

@@ -14,6 +14,8 @@ from ovnni.methods.reader import Rows
 
 @register("vim")
 class Vim(Detector):
+    needs_last_layer = True
+
     def fit(self, train: Rows) -> Fitted:
         weight, bias = train.last_layer()
         origin = -torch.linalg.pinv(weight) @ bias

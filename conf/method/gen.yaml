@@ -1,0 +1,3 @@
+gen:
+  gamma: 0.1
+  classes: 100

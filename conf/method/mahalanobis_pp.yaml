@@ -1,0 +1,1 @@
+mahalanobis_pp: {}

@@ -1,0 +1,2 @@
+react:
+  quantile: 0.9

@@ -1,0 +1,2 @@
+relative_mahalanobis:
+  unit_length: true

@@ -1,0 +1,2 @@
+scale:
+  share: 0.15

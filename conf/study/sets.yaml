@@ -1,0 +1,3 @@
+sets:
+  coverage: 0.9
+  kinds: [lac, aps, raps, lac_by_class]

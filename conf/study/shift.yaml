@@ -1,0 +1,2 @@
+shift:
+  images: null # 500, or 20 with masks.

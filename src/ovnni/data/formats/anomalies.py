@@ -1,0 +1,94 @@
+"""Test images whose masks say only known or not: RoadAnomaly (Lis et al. 2019), SegmentMeIfYouCan
+(Chan et al. 2021), Fishyscapes Lost and Found (Blum et al. 2021), or the user's own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ovnni.data.checks import Findings, checked
+from ovnni.data.class_table import ClassRow
+from ovnni.data.download import Download, obtain
+from ovnni.data.formats import mask_folder
+from ovnni.data.listing import is_image, walk
+from ovnni.data.masks import MaskCoding, Pair, split_of_pairs
+from ovnni.data.split import Split
+from ovnni.errors import OvnniError
+from ovnni.labels import OUTLIER, VOID
+
+KNOWN = 0
+KNOWN_NAMES = ("known", "background", "normal", "inlier")
+CODING = MaskCoding({0: KNOWN, 1: OUTLIER, 255: VOID})
+ROAD_ANOMALY_CODING = MaskCoding({0: KNOWN, 2: OUTLIER})
+PUBLIC = {
+    "road_anomaly": Download(
+        "https://datasets-cvlab.epfl.ch/2019-road-anomaly/RoadAnomaly_jpg.zip",
+        "87a0908e5c72827824693913cf2e4fb0",
+    ),
+    "smiyc_anomaly": Download(
+        "https://zenodo.org/record/5270237/files/dataset_AnomalyTrack.zip",
+        "231bf79ed58924bcd33d9cbe22e61076",
+    ),
+    "smiyc_obstacle": Download(
+        "https://zenodo.org/record/5281633/files/dataset_ObstacleTrack.zip",
+        "895fb36d18765482cc291f69e63d6da6",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class AnomalySet:
+    split: Split
+    has_small_objects: bool
+    notes: list[str]
+
+
+def public_folder(name: str, data: Path) -> Path:
+    return obtain(data / name, [PUBLIC[name]])
+
+
+def load(top: Path) -> AnomalySet:
+    if not top.is_dir():
+        raise OvnniError(f"There is no folder {top}. The public sets are {', '.join(PUBLIC)}.")
+    files, findings = sorted(walk(top)), Findings()
+    coding, has_small_objects = CODING, False
+    images = {path.with_suffix(""): path for path in files if is_image(path)}
+    if masks := [path for path in files if path.name == "labels_semantic.png"]:
+        coding, wanted = ROAD_ANOMALY_CODING, [mask.parent.with_suffix("") for mask in masks]
+    elif masks := [path for path in files if path.name.endswith("_labels_semantic.png")]:
+        has_small_objects = (
+            "obstacle" in str(masks[0].resolve().relative_to(top.resolve().parent)).lower()
+        )
+        wanted = [
+            m.parents[1] / "images" / m.name.removesuffix("_labels_semantic.png") for m in masks
+        ]
+    elif any("leftImg8bit" in path.name for path in files):
+        masks, has_small_objects = [p for p in files if p.name.endswith("_labels.png")], True
+        images = {Path(path.stem): path for path in files if is_image(path)}
+        wanted = [
+            Path(m.stem.partition("_")[2].removesuffix("labels") + "leftImg8bit") for m in masks
+        ]
+    else:
+        return _checked(*_users_set(top), top, has_small_objects=False)
+    pairs: list[Pair] = []
+    for mask, image in zip(masks, wanted, strict=True):
+        if image in images:
+            pairs.append((images[image], mask))
+        else:
+            findings.problems.append(f"The mask {mask} has no image named {image}.")
+    return _checked(split_of_pairs(pairs, coding), findings, top, has_small_objects)
+
+
+def _users_set(top: Path) -> tuple[Split, Findings]:
+    usual = [ClassRow("known", 0), ClassRow("anomaly", 1)]
+    corpus = mask_folder.load(str(top), usual_classes=usual)
+    labels = [KNOWN if name.casefold() in KNOWN_NAMES else OUTLIER for name in corpus.classes]
+    if KNOWN not in labels:
+        raise OvnniError(f"In {top}'s class table, name what is no anomaly 'known'.")
+    return Split.joined(list(corpus.splits.values())).relabelled(labels), corpus.findings
+
+
+def _checked(split: Split, findings: Findings, top: Path, has_small_objects: bool) -> AnomalySet:
+    split = checked(split, findings)
+    findings.raise_problems()
+    if not any(findings.inspections[source].pixel_counts[0] for source in split.sources):
+        raise OvnniError(f"No mask in {top} marks an anomaly.")
+    return AnomalySet(split, has_small_objects, findings.notes)

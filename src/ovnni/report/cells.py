@@ -1,0 +1,28 @@
+"""A result as the text of a table's cell."""
+
+from collections.abc import Sequence
+from math import isnan
+from statistics import fmean, stdev
+
+from ovnni.evaluation.intervals import Row
+
+
+def number(value: float, metric: str, sign: str = "") -> str:
+    if isnan(value):
+        return "undefined"
+    is_plain = metric in ("nll", "brier") or metric.startswith("set_size")
+    return f"{value:{sign}.3f}" if is_plain else f"{100 * value:{sign}.2f}"
+
+
+def _with_interval(row: Row, sign: str = "") -> str:
+    value, low, high = (number(each, row.metric, sign) for each in row[3:])
+    return value if isnan(row.low) else f"{value} [{low}, {high}]"
+
+
+def over_seeds(rows: Sequence[Row], sign: str = "") -> str:
+    if len(rows) < 2:
+        return _with_interval(rows[0], sign) if rows else ""
+    values, metric = [row.value for row in rows], rows[0].metric
+    if any(map(isnan, values)):
+        return "undefined"
+    return f"{number(fmean(values), metric, sign)} ± {number(stdev(values), metric)}"
