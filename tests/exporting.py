@@ -4,6 +4,7 @@ import torch
 
 import fake_data
 import ovnni
+from ovnni.networks.encoder import in_float32
 from running import ovnni as command
 
 onnxruntime.disable_telemetry_events()
@@ -20,7 +21,8 @@ def assert_onnx_agrees(model, tmp_path):
         scenes = [fake_data.scene(index, [0, 1, 2], size)[0] for index in range(count)]
         images = torch.from_numpy(np.stack(scenes)).permute(0, 3, 1, 2).contiguous()
         label, confidence, unknown, *_ = session.run(None, {"images": images.numpy()})
-        expected = predictor(images)
+        with in_float32(predictor):
+            expected = predictor(images)
         np.testing.assert_allclose(confidence, expected.confidence, rtol=0, atol=5e-4)
         assert (label == expected.label.numpy()).mean() > 0.999
         assert (unknown == expected.unknown.numpy()).mean() > 0.999

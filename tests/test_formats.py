@@ -77,7 +77,7 @@ def test_every_fault_in_masks_is_reported_at_once_before_training(tmp_path):
     assert f"{second} is 48x30" in run.text
     assert f"{third.name} has no mask" in run.text
     assert "stray.png has no image" in run.text
-    assert not run.store.exists()
+    assert not (run.store / "members").exists()
 
 
 def test_streethazards_labels_start_at_one_and_images_lose_their_fourth_channel(tmp_path):

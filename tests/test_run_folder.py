@@ -1,6 +1,5 @@
 """A run's folder is whole, and nothing that was there is lost."""
 
-import os
 import sys
 
 import numpy as np
@@ -58,6 +57,12 @@ def test_two_runs_into_one_folder_both_end_whole(tmp_path):
         assert f"\n{models(folder)[0]}," in (folder / "results.csv").read_text()
 
 
+PEAK_MEMORY = """import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+"""A direct child would inherit the test process's own peak."""
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="counts memory as Linux does")
 def test_4k_masks_of_100_classes_are_evaluated_in_bounded_memory(tmp_path):
     for split, count in {"train": 1, "val": 2, "test": 1}.items():
@@ -73,8 +78,10 @@ def test_4k_masks_of_100_classes_are_evaluated_in_bounded_memory(tmp_path):
         *("dataset=masks", f"dataset.root={tmp_path / 'big'}", "dataset.held_out=[c7]"),
         *("dataset.size=[16,16]", "trunk=none", "architecture=enet", "dataset.near_copies=false"),
         *("recipe.epochs=1", "bootstrap=0", "method=[mcp]"),
+        launcher=["-c", PEAK_MEMORY],
     )
-    text = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, text
-    assert usage.ru_maxrss < 3e6  # Kilobytes. The classes' scores alone would take 3.3 GB.
+    outcome = finish(process, tmp_path)
+    assert outcome.status == 0, outcome.text
+    assert (
+        int(outcome.text.split()[-1]) < 3e6
+    )  # Kilobytes. The classes' scores alone would take 3.3 GB.

@@ -305,7 +305,13 @@ def test_a_key_covers_all_that_a_users_network_does(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     numbers = "constant field tensor default backward training attribute later property decorated"
     usual = {**dict.fromkeys(numbers.split(), 1), "function": "relu", "trains": True}
-    changes = [{}, {}, {"function": "tanh"}, {"trains": False}, *({n: 2} for n in numbers.split())]
+    changes = [
+        {},
+        {},
+        {"function": "tanh"},
+        {"trains": False},
+        *({n: v} for v, n in enumerate(numbers.split(), 2)),
+    ]
     keys = []
     for index, change in enumerate(changes):
         (tmp_path / f"net{index}.py").write_text(USERS_NETWORK.format(**usual | change))

@@ -51,4 +51,4 @@ def threshold_curve(
 
 
 def _share(part: int, whole: int) -> float | None:
-    return round(float(part / whole), 4) if whole else None
+    return round(float(part / whole), 7) if whole else None
