@@ -10,7 +10,7 @@ MAX_CANDIDATES = 4000
 """Of a larger pool, only the least certain are compared."""
 NEIGHBOURS = 10
 MIN_CLUSTER = 3
-SHARPNESS = 3
+SHARPNESS = 6
 """How strongly the least certain images are preferred."""
 CLUSTER_DISTANCE = 0.7
 """The mean cosine distance up to which two groups of unknowns are one."""
@@ -35,13 +35,15 @@ def suggest(embeddings: Tensor, certainty: Tensor, unknown: Tensor, count: int) 
     nearest = similarity.topk(min(NEIGHBOURS, len(candidates))).indices
     need = need[nearest].mean(1).sqrt() * need.sqrt()
 
-    covered = torch.zeros(len(candidates))
+    closest = torch.zeros(len(candidates))
     picks: list[int] = []
     for _ in range(min(count, len(candidates))):
+        # An early pick stands for its whole kind, and a later one only for its neighbours.
+        covered = closest * (1 + 1.5 * 0.95 ** len(picks))
         gains = (similarity - covered).clamp_(min=0) @ need * need.sqrt()
         gains[picks] = -1
         picks.append(int(gains.argmax()))
-        covered = covered.maximum(similarity[picks[-1]])
+        closest = closest.maximum(similarity[picks[-1]])
     clusters = torch.zeros(len(certainty), dtype=torch.int64)
     is_unknown = unknown[candidates]
     clusters[candidates[is_unknown]] = _clusters(directions[is_unknown])
