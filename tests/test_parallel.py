@@ -1,12 +1,17 @@
 """Two CPU processes over gloo, on loopback."""
 
+import signal
 import socket
 
 import numpy as np
 import pytest
 import torch
+from lightning import Callback
+from torch.utils.data import DataLoader
 
 import fake_data
+from ovnni import AllVsAllClassifier
+from ovnni.training.trainer import make_trainer
 from running import ROOT, TINY, finish, start, stored_members, train, train_in_subprocess
 
 
@@ -112,3 +117,33 @@ def test_a_failure_on_either_rank_fails_the_run_and_keeps_the_rest(tmp_path):
     run = finish(start(tmp_path, *overrides), tmp_path)
     assert (run.status, run.text.count("Error")) == (1, 1), run.text
     assert len(stored_members(run.store)) == 8
+
+
+@pytest.mark.parametrize("how", ["plain", "torchrun"])
+def test_a_killed_rank_ends_the_run_with_a_message(how, tmp_path):
+    """Were it not noticed, the other rank would train for days."""
+    overrides = [*TINY, "recipe.epochs=10000000", "method=[ovnni]"]
+    overrides += ["+callbacks.kill={_target_:tiny_networks.KillsTheSecondRank}"]
+    if how == "torchrun":
+        run = finish(start(tmp_path, *overrides, launcher=torchrun()), tmp_path)
+    else:
+        run = finish(start(tmp_path, *overrides, "trainer.devices=2"), tmp_path)
+    assert run.status != 0
+    assert (
+        "Stopped by SIGTERM" if how == "torchrun" else "process of this run stopped"
+    ) in run.text
+
+
+def test_a_sigterm_that_the_caller_ignores_does_not_end_training():
+    class Signals(Callback):
+        def on_train_batch_end(self, *_):
+            signal.raise_signal(signal.SIGTERM)
+
+    heard, batches = [], [(torch.zeros(2, 3), torch.tensor([0, 1]))] * 3
+    before = signal.signal(signal.SIGTERM, lambda *_: heard.append(True))
+    try:
+        trainer = make_trainer(torch.device("cpu"), [Signals()], max_epochs=2)
+        trainer.fit(AllVsAllClassifier(torch.nn.Linear(3, 2)), DataLoader(batches, None))
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert len(heard) == 6

@@ -1,4 +1,7 @@
-from torch import nn
+import signal
+
+from lightning import Callback
+from torch import distributed, nn
 
 
 def segmenter(outputs):
@@ -8,3 +11,9 @@ def segmenter(outputs):
 def strided_segmenter(outputs):
     layers = nn.Conv2d(3, 6, 2, stride=2), nn.ReLU(), nn.Dropout2d(0.1)
     return nn.Sequential(*layers, nn.ConvTranspose2d(6, outputs, 2, stride=2))
+
+
+class KillsTheSecondRank(Callback):
+    def on_train_epoch_end(self, *_):
+        if distributed.get_rank() == 1:
+            signal.raise_signal(signal.SIGKILL)

@@ -7,7 +7,7 @@ not their detail.
 
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +26,8 @@ CANDIDATES = 3
 SIMILARITY = 0.55
 SMALL_SIMILARITY = 0.88
 """For images smaller than the thumbnail, whose detail is little more than their outline."""
-CHUNK = 256
+LAYOUT_WIDTH = 64
+CHUNK = 128
 
 
 @dataclass(frozen=True)
@@ -82,20 +83,25 @@ def near_copies(thumbnails: Thumbnails, images: Sequence[Thumbnail]) -> tuple[Te
     if len(images) < 2:
         return torch.empty(0, 2, dtype=torch.int64), torch.empty(0)
     rows = torch.tensor([image.row for image in images])
-    described = [_descriptors(thumbnails.read(chunk)) for chunk in rows.split(CHUNK)]
-    proposed = [_nearest(torch.cat(kind)) for kind in zip(*described, strict=True)]
+    described = _in_chunks(lambda chunk: torch.cat(_descriptors(thumbnails.read(chunk)), 1), rows)
+    proposed = [_nearest(kind.contiguous()) for kind in described.tensor_split([LAYOUT_WIDTH], 1)]
     pairs = torch.cat(proposed).sort(1).values.unique(dim=0)
-    similarity = torch.cat(
-        [
-            _detail_agreement(
-                thumbnails.read(rows[chunk[:, 0]]), thumbnails.read(rows[chunk[:, 1]])
-            )
-            for chunk in pairs.split(CHUNK)
-        ]
+    similarity = _in_chunks(
+        lambda chunk: _detail_agreement(*map(thumbnails.read, chunk.T)), rows[pairs]
     )
     is_small = torch.tensor([image.is_enlarged for image in images])[pairs].any(1)
     is_near = similarity >= torch.where(is_small, SMALL_SIMILARITY, SIMILARITY)
     return pairs[is_near], similarity[is_near]
+
+
+def _in_chunks(compute: Callable[[Tensor], Tensor], items: Tensor) -> Tensor:
+    """Into one tensor. Small results kept between large temporaries would fragment the heap."""
+    first = compute(items[:CHUNK])
+    results = first.new_empty(len(items), *first.shape[1:])
+    results[:CHUNK] = first
+    for start in range(CHUNK, len(items), CHUNK):
+        results[start : start + CHUNK] = compute(items[start : start + CHUNK])
+    return results
 
 
 def _blurred(images: Tensor, deviation: float) -> Tensor:
@@ -123,13 +129,14 @@ def _descriptors(images: Tensor) -> tuple[Tensor, Tensor]:
 
 def _nearest(descriptors: Tensor) -> Tensor:
     """(N, D) -> pairs of each row with its nearest others."""
-    pairs = []
-    for chunk in torch.arange(len(descriptors)).split(CHUNK):
+
+    def pairs_of(chunk: Tensor) -> Tensor:
         cosines = descriptors[chunk] @ descriptors.T
         cosines[torch.arange(len(chunk)), chunk] = -2
         others = cosines.topk(min(CANDIDATES, len(descriptors) - 1)).indices
-        pairs.append(torch.stack([chunk[:, None].expand_as(others), others], 2).flatten(0, 1))
-    return torch.cat(pairs)
+        return torch.stack([chunk[:, None].expand_as(others), others], 2)
+
+    return _in_chunks(pairs_of, torch.arange(len(descriptors))).flatten(0, 1)
 
 
 def _detail_agreement(first: Tensor, second: Tensor) -> Tensor:

@@ -4,11 +4,13 @@ import os
 import signal
 import sys
 import threading
+import traceback
 
 import cloudpickle
 import torch
 from torch import distributed
 
+from ovnni.devices.watchdog import RANK_STOPPED
 from ovnni.devices.world import join
 from ovnni.errors import OvnniError
 from ovnni.process import prepare_process
@@ -29,12 +31,18 @@ def main() -> None:
     counters = distributed.FileStore(meeting)
     counters.add("ready", 1)
     try:
-        work(join(counters, rank, size, rank))
+        world = join(counters, rank, size, rank)
+        work(world)
+        world.gather(None)
     except (OvnniError, OSError) as error:
-        if not getattr(error, "on_every_rank", False):
+        if not getattr(error, "on_every_rank", False) and str(error) != RANK_STOPPED:
             print(f"Error in process {rank}: {error}", file=sys.stderr, flush=True)
         os._exit(1)
-    threading.Event().wait()  # Leaving first could cut off what rank 0 is still receiving.
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)  # An orderly exit would wait for the other ranks.
+    world.leave()
+    threading.Event().wait()  # Rank 0 ends it, once it has all that it is receiving.
 
 
 if __name__ == "__main__":

@@ -20,11 +20,13 @@ import torch
 from torch import distributed
 
 from ovnni.devices.hardware import Hardware
+from ovnni.devices.watchdog import RANK_STOPPED, watching
 from ovnni.errors import OvnniError
 
 Value = TypeVar("Value")
 PATIENCE = timedelta(days=30)
-"""A rank may wait for another's whole training. A dead rank is noticed at once all the same."""
+"""A rank may wait for another's whole training. A dead rank is noticed all the same: by the
+watchdog, or by torchrun."""
 
 
 @dataclass
@@ -33,6 +35,8 @@ class World:
     size: int = 1
     local_rank: int = 0
     counters: distributed.Store | None = None
+    is_together: bool = field(default=False, init=False)
+    """The ranks' last meeting ended, and this one has not failed since."""
     _round: int = field(default=0, init=False)
 
     def claim(self, name: str) -> bool:
@@ -44,6 +48,7 @@ class World:
         if self.size == 1:
             return [value]
         self._round += 1
+        self.is_together = False
         pickled = [b""] * self.size
         try:
             arrival = distributed.all_reduce(torch.zeros(1), async_op=True)
@@ -52,15 +57,23 @@ class World:
             arrival.wait()
             distributed.all_gather_object(pickled, cloudpickle.dumps(value))
         except RuntimeError as error:
-            raise OvnniError(
-                "Another process of this run stopped. Run it again to resume."
-            ) from error
+            raise OvnniError(RANK_STOPPED) from error
+        self.is_together = True
         return [
             value if i == self.rank else cloudpickle.loads(each) for i, each in enumerate(pickled)
         ]
 
     def from_first(self, make: Callable[[], Value]) -> Value:
         return self.gather([make()] if self.rank == 0 else [])[0][0]
+
+    def leave(self) -> None:
+        """NCCL's shutdown waits for all ranks, so one that leaves alone breaks off instead. Gloo's
+        threads abort the process if they outlive the interpreter."""
+        gc.collect()  # A finished DDP wrapper may still hold the group.
+        if group := distributed.group.WORLD:
+            if not self.is_together:
+                group.abort()
+            distributed.destroy_process_group()
 
 
 @cache
@@ -69,15 +82,9 @@ def torchrun_world() -> World | None:
     if not distributed.is_torchelastic_launched():
         return None
     counters, rank, size = next(distributed.rendezvous("env://", timeout=PATIENCE))
-    atexit.register(_leave)
-    return join(counters, rank, size, int(os.environ["LOCAL_RANK"]))
-
-
-def _leave() -> None:
-    """Gloo's threads abort the process if they outlive the interpreter."""
-    gc.collect()  # A finished DDP wrapper may still hold the group.
-    if distributed.is_initialized():
-        distributed.destroy_process_group()
+    world = join(counters, rank, size, int(os.environ["LOCAL_RANK"]))
+    atexit.register(world.leave)
+    return world
 
 
 def join(counters: distributed.Store, rank: int, size: int, local_rank: int) -> World:
@@ -105,7 +112,12 @@ def launched(hardware: Hardware, work: Callable[[World], object]) -> Iterator[Wo
         if not world and hardware.devices > 1:
             hardware.device(hardware.devices - 1)
             world = stack.enter_context(_own_launch(hardware.devices, work))
-        yield world or World()
+        world = world or World()
+        try:
+            yield world
+        except BaseException:
+            world.is_together = False
+            raise
 
 
 @contextmanager
@@ -131,6 +143,8 @@ def _own_launch(size: int, work: Callable[[World], object]) -> Iterator[World]:
             if any(child.poll() is not None for child in children):
                 raise OvnniError("A process of this run failed to start.")
             time.sleep(0.02)
+        stack.enter_context(watching(children))
         world = join(counters, 0, size, 0)
-        stack.callback(_leave)
+        stack.callback(world.leave)
         yield world
+        world.gather(None)

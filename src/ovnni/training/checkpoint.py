@@ -52,7 +52,8 @@ class EpochCheckpoint(Callback):
             self.watcher.note(f"{error}, so {self.job.name} starts again.")
             return
         self.module.pack.load_state_dict(entry.part("weights"))
-        self._optimizer_state = entry.part("optimizer")
+        # Copies, since Windows cannot replace a file that is still mapped.
+        self._optimizer_state = {k: v.clone() for k, v in entry.part("optimizer").items()}
         if self.tracker:
             self.tracker.tensors.update({k: v.clone() for k, v in entry.part("tracker").items()})
         self.losses, self.seconds = entry.info["losses"], entry.info["seconds"]
@@ -71,6 +72,7 @@ class EpochCheckpoint(Callback):
 
     def on_train_start(self, trainer: Trainer, _: Any) -> None:
         restore_optimizer(trainer.optimizers[0], self._optimizer_state)
+        self._optimizer_state = {}
 
     def on_train_epoch_start(self, *_: Any) -> None:
         where = self.batches.epoch, self.batches.shard

@@ -1,6 +1,8 @@
 """Lightning's Trainer, as this project runs it."""
 
 import os
+import signal
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +12,21 @@ from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 PRECISIONS: dict[str, Any] = {"float32": "32-true", "bf16": "bf16-mixed", "float64": "64-true"}
+
+
+class _CallersSigterm(Callback):
+    """Lightning would end the run at a SIGTERM that the caller ignores. Slurm's pre-emption sends
+    one before the signal on which submitit requeues the job."""
+
+    def __init__(self) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, *_: Any) -> None:
+        if self.handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self.handler)
+
+    def on_test_start(self, *_: Any) -> None:
+        self.on_train_start()
 
 
 def make_trainer(
@@ -28,7 +45,7 @@ def make_trainer(
         devices=[device.index] if device.type == "cuda" else 1,
         precision=PRECISIONS[precision],
         plugins=[LightningEnvironment()],
-        callbacks=list(callbacks),
+        callbacks=[_CallersSigterm(), *callbacks],
         logger=False,
         enable_checkpointing=any(isinstance(each, Checkpoint) for each in callbacks),
         enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
