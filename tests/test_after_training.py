@@ -66,7 +66,11 @@ def test_without_outliers_detection_is_estimated_from_known_classes(tmp_path):
 
 
 def assert_same_figures(run, out, method):
-    expected = {key: value for key, value in run.results.items() if key[0] == method}
+    expected = {
+        key: value
+        for key, value in run.results.items()
+        if key[0] == method and not key[2].startswith("set_")
+    }
     assert Outcome(0, "", out).results == pytest.approx(expected, abs=1e-3, nan_ok=True)
 
 

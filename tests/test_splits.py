@@ -9,7 +9,7 @@ from ovnni.data.assembly import assemble
 from ovnni.data.benchmark import DataSettings
 from ovnni.data.formats import folder
 from ovnni.errors import OvnniError
-from ovnni.evaluation.intervals import _resamples
+from ovnni.evaluation.intervals import resamples
 from running import ovnni as command
 
 ROLES = ("train", "validation", "calibration", "test")
@@ -111,7 +111,7 @@ def test_a_pattern_passes_the_command_line_and_must_match_and_leave_enough_group
 def test_intervals_resample_whole_groups_within_each_part():
     parts, groups = np.array([0, 0, 0, 0, 0, 1, 1]), np.array([9, 4, 9, 4, 7, 0, 9])
     counts = torch.tensor(
-        [np.bincount(rows, minlength=7).tolist() for rows in _resamples(parts, groups, 50)]
+        [np.bincount(rows, minlength=7).tolist() for rows in resamples(parts, groups, 50)]
     )
     assert torch.equal(counts[:, :2], counts[:, 2:4])
     assert (counts[:, [0, 1, 4]].sum(1) == 3).all()

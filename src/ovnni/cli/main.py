@@ -14,7 +14,7 @@ def share(text: str) -> float:
     return float(text.removesuffix("%")) / 100 if text.endswith("%") else float(text)
 
 
-def parser() -> argparse.ArgumentParser:
+def parsed(argv: Sequence[str]) -> argparse.Namespace:
     top = argparse.ArgumentParser("ovnni", description="Models that know when they don't know.")
     top.add_argument("--version", action="version", version=version("ovnni"))
     commands = top.add_subparsers(dest="command", required=True)
@@ -99,7 +99,10 @@ def parser() -> argparse.ArgumentParser:
     dashboard.add_argument("run", type=Path, help="a finished run or sweep")
     dashboard.add_argument("--entity", required=True, help="your W&B user or team")
     dashboard.add_argument("--project", default="ovnni")
-    return top
+    if argv and argv[0] in commands.choices:  # Only so may an optional DATA follow a flag.
+        named = argparse.Namespace(command=argv[0])
+        return commands.choices[argv[0]].parse_intermixed_args(argv[1:], named)
+    return top.parse_args(argv)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -114,7 +117,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
             train(list(argv[1:]), only_check=argv[0] == "check")
         else:
-            arguments = parser().parse_args(argv)
+            arguments = parsed(argv)
             from ovnni.cli import commands
 
             getattr(commands, arguments.command)(arguments)
