@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from ovnni.data.assembly import assemble
 from ovnni.data.benchmark import DataSettings
 from ovnni.data.formats import folder
+from ovnni.data.residency import resident
 from ovnni.devices.hardware import Hardware
 from ovnni.experiment import Experiment, make_setup
 from ovnni.fitting import fit
@@ -127,7 +128,7 @@ def main(images: Path, side: int, limit: int, store: Store) -> None:
     benchmark = assemble(corpus, settings)
     preprocessing, device = benchmark.preprocessing, torch.device("cpu")
     splits = {
-        role: getattr(benchmark, role).resident(preprocessing, device)
+        role: resident(getattr(benchmark, role), preprocessing, device)
         for role in ("train", "validation", "test")
     }
     benchmark = replace(benchmark, census=None, **splits)

@@ -7,7 +7,7 @@ from contextlib import closing
 import torch
 from torch.nn import functional as F
 
-from ovnni.data.near_copies import Thumbnails, near_copies, thumbnail_of
+from ovnni.data.near_copies import Thumbnails, look_alikes, thumbnail_of
 from timing import machine, megabytes
 
 
@@ -24,7 +24,8 @@ def main(count: int) -> None:
             listed += [thumbnails.add(thumbnail_of(view), view.shape[1:]) for view in views]
             seconds += time.perf_counter() - started
         started = time.perf_counter()
-        pairs, _ = near_copies(thumbnails, listed)
+        candidates = look_alikes(thumbnails, listed)
+        pairs = candidates.pairs[candidates.is_near_copy]
         seconds += time.perf_counter() - started
     true = int(((pairs[:, 0] % 11 == 0) & (pairs.diff()[:, 0] == 1)).sum())
     print(f"{machine()}; {count:,} images: {seconds:.1f} s, {megabytes() - before:.0f} MB more")

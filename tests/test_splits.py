@@ -117,3 +117,19 @@ def test_intervals_resample_whole_groups_within_each_part():
     assert (counts[:, [0, 1, 4]].sum(1) == 3).all()
     assert (counts[:, 5:].sum(1) == 2).all()
     assert counts[:, 0].unique().tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("are_clips", [True, False])
+def test_names_join_frames_only_where_the_pictures_bear_them_out(are_clips, tmp_path):
+    """Frames share too little to be near-copies. The others are named by breed."""
+    for label, clip, frame in np.ndindex(2, 10, 4):
+        shared = fake_data.texture((label, clip) if are_clips else (label, clip, frame), (64, 64))
+        own = fake_data.texture(("own", label, clip, frame), (64, 64))
+        pixels = (0.42 * shared + 0.58 * own).astype("u1")
+        fake_data.save(pixels, tmp_path / "ab"[label] / f"take {clip}-frame{frame:03}.png")
+    benchmark = assemble(folder.load(tmp_path), DataSettings())
+    assert benchmark.census.group_sizes == ([4] * 20 if are_clips else [])
+
+    for number, path in enumerate(sorted(tmp_path.rglob("*.png"))):
+        path.rename(path.with_name(f"{number}.png"))
+    assert sum(assemble(folder.load(tmp_path), DataSettings()).census.group_sizes) < 20

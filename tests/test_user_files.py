@@ -14,6 +14,7 @@ from ovnni.data.benchmark import DataSettings
 from ovnni.data.class_table import ClassRow, read_class_table
 from ovnni.data.formats import folder, mask_folder
 from ovnni.data.formats.masked import mask_coding
+from ovnni.data.residency import resident
 from ovnni.data.split import Lazy
 from ovnni.errors import OvnniError
 from ovnni.labels import VOID
@@ -89,10 +90,10 @@ def test_a_set_too_large_for_memory_is_read_from_its_files(tmp_path, monkeypatch
     fake_data.class_folders(tmp_path, 6, 2)
     benchmark, indices = load_folder(tmp_path), torch.tensor([3, 0])
     train, preprocessing = benchmark.train, benchmark.preprocessing
-    resident = train.resident(preprocessing, torch.device("cpu"))
-    assert torch.equal(resident.read_images(indices), train.read_images(indices, preprocessing))
-    monkeypatch.setattr("ovnni.data.split.RESIDENT_BYTES", 1000)
-    assert isinstance(train.resident(preprocessing, torch.device("cpu")).images, Lazy)
+    decoded = resident(train, preprocessing, torch.device("cpu"))
+    assert torch.equal(*(each.read_images(indices, preprocessing) for each in (decoded, train)))
+    monkeypatch.setattr("ovnni.data.residency.RESIDENT_BYTES", 1000)
+    assert isinstance(resident(train, preprocessing, torch.device("cpu")).images, Lazy)
 
 
 TABLE = [ClassRow("sky, clear", 0, (1, 2, 3)), ClassRow("café", 5, (255, 0, 16))]

@@ -38,6 +38,7 @@ from ovnni.studies.study import Materials, Study
 from ovnni.training.job import Workshop
 from ovnni.training.plan import Plan, make_plan
 from ovnni.training.scheduler import train
+from ovnni.training.sharing import with_sharing
 from ovnni.training.watcher import Watcher
 
 RECORDED = ("name", "budget", "seed", "keep", "paper", "settings")
@@ -131,6 +132,7 @@ def run(
     plan = (torchrun_world() or World()).from_first(
         lambda: make_plan((member for group in wanted for member in group), store)
     )
+    hardware = with_sharing(hardware, plan)
     for note in _how_it_is_fitted(experiment, setup):
         watcher.note(note)
     watcher.planned(plan)

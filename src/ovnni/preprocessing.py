@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ovnni.levels import to_8_bits
+from ovnni.transfer import sent
 
 BATCH_PIXELS = 2**19
 PIXEL_SCALES = {
@@ -37,17 +38,21 @@ def resize_images(images: Tensor, size: tuple[int, int], mode: str = "bilinear")
 
 
 def _resize_weights(old_side: int, new_side: int, mode: str) -> Tensor:
-    """(new, old): a triangle or Keys' cubic around each new pixel's centre, widened to shrink."""
     old_centres = torch.arange(old_side, dtype=torch.float32) + 0.5
     scale = (old_centres[-1] + 0.5) / new_side
     new_centres = (torch.arange(new_side, dtype=torch.float32)[:, None] + 0.5) * scale
-    x = (old_centres - new_centres).abs() / scale.clamp(min=1)
+    return resampling_weights((old_centres - new_centres).abs() / scale.clamp(min=1), mode)
+
+
+def resampling_weights(x: Tensor, mode: str) -> Tensor:
+    """(..., new, old): a triangle or Keys' cubic of `x`, the distance between a new pixel's centre
+    and an old one's, in whichever of the two is the wider."""
     if mode == "bicubic":
         near, far = (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
         weights = torch.where(x < 1, near, torch.where(x < 2, far, 0))
     else:
         weights = (1 - x).clamp(min=0)
-    return weights / weights.sum(1, keepdim=True)
+    return weights / weights.sum(-1, keepdim=True)
 
 
 @dataclass(frozen=True)
@@ -99,4 +104,6 @@ class Preprocessing:
 
 
 def _per_channel(values: tuple[float, ...], like: Tensor) -> Tensor | float:
-    return values[0] if len(values) == 1 else like.new_tensor(values)[:, None, None]
+    if len(values) == 1:
+        return values[0]
+    return sent(torch.tensor(values, dtype=like.dtype), like.device)[:, None, None]

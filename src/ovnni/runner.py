@@ -10,7 +10,6 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from ovnni.data.loading import read_ahead
 from ovnni.data.split import Lazy, Split
 from ovnni.labels import is_known, resize_labels
 from ovnni.member import Member
@@ -22,6 +21,8 @@ from ovnni.progress import Progress
 from ovnni.seeds import generator, seeded
 from ovnni.store.features import MAX_CACHED_POSITIONS, FeatureCache, Features
 from ovnni.store.members import Store
+from ovnni.threads import read_ahead
+from ovnni.transfer import sent
 
 Name = TypeVar("Name")
 Maps = tuple[Tensor, ...]
@@ -117,14 +118,12 @@ class Runner:
         }
         workers = self.workers if isinstance(split.images, Lazy) else 0
         read = partial(_read, split, preprocessing)
-        for chunk, (images, truth) in zip(
-            chunks, read_ahead(read, chunks, workers, self.device), strict=True
-        ):
+        for chunk, (images, truth) in zip(chunks, read_ahead(read, chunks, workers), strict=True):
             outputs = {
                 network: Outputs.of_encoder(features.of_images(chunk).to(self.device))
                 for network, features in cached.items()
             }
-            inputs = preprocessing.normalise(images.to(self.device))
+            inputs = preprocessing.normalise(preprocessing.resize(sent(images, self.device)))
             yield Batch(
                 chunk, inputs, truth, outputs, shared, partial(self._note_embeddings, split)
             )
@@ -240,7 +239,7 @@ def _by_identity(split: Split, indices: Tensor, outputs: Outputs) -> dict[str, T
 def _read(
     split: Split, preprocessing: Preprocessing, indices: Tensor
 ) -> tuple[Tensor, Tensor | list[Tensor]]:
-    return split.read_images(indices, preprocessing), split.read_truth(indices)
+    return split.read_compact(indices, preprocessing), split.read_truth(indices)
 
 
 def _chosen_images(split: Split, most: int) -> tuple[Tensor, Tensor]:

@@ -11,9 +11,20 @@ Result = TypeVar("Result")
 MAX_THREADS = 16
 
 
+def cores() -> int:
+    """That this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(MAX_THREADS, cores or 1)
+    return min(MAX_THREADS, cores())
+
+
+def read_ahead(
+    read: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Iterator[Result]:
+    """With no `threads`, each item is read when it is needed."""
+    return in_threads(read, items, threads) if threads else map(read, items)
 
 
 def in_threads(

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from ovnni.data.benchmark import Corpus
 from ovnni.data.checks import some_of
+from ovnni.data.clips import frames_of_clips
 from ovnni.data.listing import normalised_name
-from ovnni.data.near_copies import Thumbnails, near_copies
+from ovnni.data.near_copies import Candidates, Thumbnails, look_alikes
 from ovnni.data.split import Split
 from ovnni.errors import OvnniError
 
@@ -38,7 +39,9 @@ def with_groups(corpus: Corpus, thumbnails: Thumbnails | None) -> Corpus:
     pairs = _named_pairs(corpus, sources, classes, sides)
     pairs += _subfolder_pairs(corpus, sources, classes, sides)
     if thumbnails:
-        pairs += _near_copy_pairs(corpus, thumbnails, sources, classes)
+        candidates = _candidates(corpus, thumbnails, sources)
+        pairs += _near_copy_pairs(corpus, candidates, sources, classes)
+        pairs += _chained(frames_of_clips(sources, classes, sides, candidates).items())
     groups = _components(len(sources), pairs)
 
     last_of_group = dict(zip(groups.tolist(), range(len(sources)), strict=True))
@@ -127,15 +130,17 @@ def _subfolder_pairs(
     return pairs
 
 
-def _near_copy_pairs(
-    corpus: Corpus, thumbnails: Thumbnails, sources: Sequence[Any], classes: np.ndarray
-) -> Pairs:
+def _candidates(corpus: Corpus, thumbnails: Thumbnails, sources: Sequence[Any]) -> Candidates:
     inspected = [corpus.findings.inspections.get(source) for source in sources]
     usable = {i: each.thumbnail for i, each in enumerate(inspected) if each and each.thumbnail}
-    among_usable, similarity = (
-        each.numpy() for each in near_copies(thumbnails, list(usable.values()))
-    )
-    pairs = np.array(list(usable), dtype=np.int64)[among_usable]
+    among_usable = look_alikes(thumbnails, list(usable.values()))
+    return among_usable._replace(pairs=np.array(list(usable), dtype=np.int64)[among_usable.pairs])
+
+
+def _near_copy_pairs(
+    corpus: Corpus, candidates: Candidates, sources: Sequence[Any], classes: np.ndarray
+) -> Pairs:
+    pairs, similarity, _ = (each[candidates.is_near_copy] for each in candidates)
     is_likely = (classes[pairs[:, 0]] == classes[pairs[:, 1]]) | (
         similarity >= STRICTER_SIMILARITIES[0]  # Two classes may share only a backdrop.
     )

@@ -9,6 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -77,11 +78,19 @@ class Thumbnails:
         self.file.close()
 
 
-def near_copies(thumbnails: Thumbnails, images: Sequence[Thumbnail]) -> tuple[Tensor, Tensor]:
-    """Pairs (P, 2) of indices into `images`, and each pair's similarity (P,), which is at most
-    1."""
+class Candidates(NamedTuple):
+    """Each image, paired with those that look most like it."""
+
+    pairs: np.ndarray
+    """(P, 2): indices of the images."""
+    similarity: np.ndarray
+    """(P,): at most 1."""
+    is_near_copy: np.ndarray
+
+
+def look_alikes(thumbnails: Thumbnails, images: Sequence[Thumbnail]) -> Candidates:
     if len(images) < 2:
-        return torch.empty(0, 2, dtype=torch.int64), torch.empty(0)
+        return Candidates(np.empty((0, 2), np.int64), np.empty(0), np.empty(0, bool))
     rows = torch.tensor([image.row for image in images])
     described = _in_chunks(lambda chunk: torch.cat(_descriptors(thumbnails.read(chunk)), 1), rows)
     proposed = [_nearest(kind.contiguous()) for kind in described.tensor_split([LAYOUT_WIDTH], 1)]
@@ -91,7 +100,7 @@ def near_copies(thumbnails: Thumbnails, images: Sequence[Thumbnail]) -> tuple[Te
     )
     is_small = torch.tensor([image.is_enlarged for image in images])[pairs].any(1)
     is_near = similarity >= torch.where(is_small, SMALL_SIMILARITY, SIMILARITY)
-    return pairs[is_near], similarity[is_near]
+    return Candidates(pairs.numpy(), similarity.numpy(), is_near.numpy())
 
 
 def _in_chunks(compute: Callable[[Tensor], Tensor], items: Tensor) -> Tensor:

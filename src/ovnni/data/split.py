@@ -14,8 +14,7 @@ from ovnni.data.images import ImageReader
 from ovnni.digests import digest
 from ovnni.labels import OUTLIER, VOID, resize_labels
 from ovnni.preprocessing import Preprocessing, to_unit
-
-RESIDENT_BYTES = 256 * 2**20
+from ovnni.transfer import sent
 
 
 @dataclass(frozen=True)
@@ -107,16 +106,27 @@ class Split:
 
     def read_images(self, indices: Tensor, preprocessing: Preprocessing | None = None) -> Tensor:
         """(B, C, H, W), resized as `preprocessing` says but not normalised."""
-        resize = preprocessing.resize if preprocessing else lambda images: images
+        images = self.read_compact(indices, preprocessing)
+        return preprocessing.resize(images) if preprocessing else images
+
+    def read_compact(self, indices: Tensor, preprocessing: Preprocessing | None) -> Tensor:
+        """The same, but left for the device to resize where the images have one size, and take no
+        more memory as they are."""
         if isinstance(self.images, Tensor):
-            return resize(self.images.index_select(0, indices.to(self.images.device)))
+            return _rows(self.images, indices)
         read, sources = self.images.read, self.images[indices].sources
-        if preprocessing and isinstance(read, ImageReader):
+        if not preprocessing:
+            return _in_one_type([read(source)[None] for source in sources])
+        if isinstance(read, ImageReader):
             read = partial(read, jpeg_side=preprocessing.jpeg_side)
-        images = [resize(read(source)[None]) for source in sources]
-        if len({image.dtype for image in images}) > 1:
-            images = [to_unit(image) for image in images]
-        return torch.cat(images)
+        images = []
+        for source in sources:
+            image = preprocessing.in_8_bits(read(source)[None])
+            is_compact = image.nbytes <= 4 * prod(preprocessing.shape)
+            images.append(image if is_compact else preprocessing.resize(image))
+        if len({(image.shape, image.dtype) for image in images}) > 1:
+            images = [preprocessing.resize(image) for image in images]
+        return _in_one_type(images)
 
     def read_truth(self, indices: Tensor) -> Tensor | list[Tensor]:
         """Labels (B,), or masks at their own sizes."""
@@ -125,10 +135,11 @@ class Split:
 
     def read_labels(self, indices: Tensor, size: Sequence[int]) -> Tensor:
         """(B,), or masks (B, *size)."""
-        labels = self.labels[indices]
-        if isinstance(labels, Tensor):
+        if isinstance(self.labels, Tensor):
+            labels = _rows(self.labels, indices)
             return resize_labels(labels, size) if self.has_masks else labels
-        return torch.cat([resize_labels(labels.read(each)[None], size) for each in labels.sources])
+        read, sources = self.labels.read, self.labels[indices].sources
+        return torch.cat([resize_labels(read(source)[None], size) for source in sources])
 
     def relabelled(self, new_labels: Sequence[int]) -> Self:
         """Class j becomes `new_labels[j]`. Void and outliers stay what they are."""
@@ -139,23 +150,15 @@ class Split:
         digests = [digest(each, lookup) for each in self.labels.digests]
         return replace(self, labels=Lazy(read, self.labels.sources, digests))
 
-    def resident(self, preprocessing: Preprocessing, device: torch.device) -> "Split":
-        """As tensors on `device`, if that takes little memory or they are tensors already."""
-        if not len(self):
-            return self
-        everything = torch.arange(len(self))
-        first = self.read_images(everything[:1], preprocessing)
-        in_memory = isinstance(self.images, Tensor) and self.images.shape[1:] == first.shape[1:]
-        if not in_memory and len(self) * prod(first.shape) * 4 > RESIDENT_BYTES:
-            return self
-        images = self.images if in_memory else self.read_images(everything, preprocessing)
-        assert isinstance(images, Tensor)
-        labels = torch.cat(
-            [self.read_labels(chunk, preprocessing.size) for chunk in everything.split(64)]
-        )
-        if images.nbytes > RESIDENT_BYTES:
-            return Split(images, labels)
-        return Split(images.to(device), labels.to(device))
+
+def _rows(tensor: Tensor, indices: Tensor) -> Tensor:
+    return tensor.index_select(0, sent(indices, tensor.device))
+
+
+def _in_one_type(images: list[Tensor]) -> Tensor:
+    if len({image.dtype for image in images}) > 1:
+        images = [to_unit(image) for image in images]
+    return torch.cat(images)
 
 
 def _joined(parts: Sequence[Any]) -> Tensor | Lazy:
@@ -170,4 +173,4 @@ def _content(items: Tensor | Lazy) -> Tensor | Sequence[str]:
 
 
 def _read_and_look_up(read: Callable[[Any], Tensor], lookup: Tensor, source: Any) -> Tensor:
-    return lookup[read(source).int()]
+    return torch.from_numpy(lookup.numpy().take(read(source).numpy()))

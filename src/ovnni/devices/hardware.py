@@ -1,6 +1,5 @@
 """Where a run computes. Of these settings, only DDP's device count changes a member's key."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ import torch
 from ovnni.errors import OvnniError, check_choice, check_number
 from ovnni.member import Recipe
 from ovnni.networks.encoder import has_fast_bf16
+from ovnni.threads import MAX_THREADS, cores
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,12 @@ class Hardware:
     accelerator: str = "auto"
     devices: int = 1
     parallel: str = "members"
+    members_per_device: int | None = None
+    """So many train at once, each in a process. By default, several small ones share a GPU."""
     threads: int | None = None
     """For each process. By default they share the machine's evenly."""
     workers: int | None = None
-    """Processes that read image files. By default none on a CPU, which has no cores to spare."""
+    """Threads that read image files. By default none on a CPU, which has no cores to spare."""
     compile: bool = False
     slurm: Mapping[str, Any] = field(default_factory=dict)
 
@@ -29,6 +31,12 @@ class Hardware:
         check_choice("trainer.accelerator", self.accelerator, ["auto", "cpu", "cuda", "gpu", "mps"])
         check_choice("parallel", self.parallel, ["members", "ddp", "slurm"])
         check_number("trainer.devices", self.devices, minimum=1, whole=True)
+        if self.members_per_device is not None:
+            check_number(
+                "trainer.members_per_device", self.members_per_device, minimum=1, whole=True
+            )
+        if self.processes > self.devices and self.parallel != "members":
+            raise OvnniError("trainer.members_per_device is for parallel=members.")
         check_number("trainer.threads", self.threads or 1, minimum=1, whole=True)
         check_number("trainer.workers", self.workers or 0, whole=True)
 
@@ -42,21 +50,27 @@ class Hardware:
             return "mps"
         return "cuda" if torch.cuda.is_available() or self.accelerator == "gpu" else "cpu"
 
+    @property
+    def processes(self) -> int:
+        return self.devices * (self.members_per_device or 1)
+
     def device(self, local_rank: int = 0) -> torch.device:
+        index = local_rank // (self.members_per_device or 1)
         present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
         if self.kind == "cpu":
             return torch.device("cpu")
-        if local_rank >= present[self.kind]:
+        if index >= present[self.kind]:
             raise OvnniError(
-                f"The run needs {local_rank + 1} {self.kind} device(s), and this machine has "
+                f"The run needs {index + 1} {self.kind} device(s), and this machine has "
                 f"{present[self.kind]}. Check trainer.accelerator and trainer.devices."
             )
-        return torch.device(self.kind, local_rank)
+        return torch.device(self.kind, index)
 
     @property
     def reading_workers(self) -> int:
-        spare = 0 if self.kind == "cpu" else min(8, (os.cpu_count() or 1) // self.devices - 1)
-        return max(0, spare) if self.workers is None else self.workers
+        if self.workers is not None:
+            return self.workers
+        return 0 if self.kind == "cpu" else max(1, min(MAX_THREADS, cores() // self.processes - 1))
 
     @property
     def fastest_precision(self) -> str:

@@ -107,11 +107,11 @@ def launched(hardware: Hardware, work: Callable[[World], object]) -> Iterator[Wo
         threads = torch.get_num_threads()
         stack.callback(torch.set_num_threads, threads)
         world = torchrun_world()
-        share = threads if world else max(1, threads // hardware.devices)
+        share = threads if world else max(1, threads // hardware.processes)
         torch.set_num_threads(hardware.threads or share)
-        if not world and hardware.devices > 1:
-            hardware.device(hardware.devices - 1)
-            world = stack.enter_context(_own_launch(hardware.devices, work))
+        if not world and hardware.processes > 1:
+            hardware.device(hardware.processes - 1)
+            world = stack.enter_context(_own_launch(hardware.processes, work))
         world = world or World()
         try:
             yield world

@@ -34,6 +34,26 @@ def exact_counts(groups: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack([np.diff(np.sort(g).searchsorted(levels, "right"), prepend=0) for g in groups])
 
 
+def counts_around(negatives: Tensor, positives: Tensor) -> np.ndarray:
+    """(2, L) like `exact_counts`, but with one level for each run of negatives between positives.
+    That keeps AUROC, AUPR and FPR95 exact. The sorting is done on the tensors' device."""
+    negatives = _sorted(negatives)
+    levels, at_level = _sorted(positives).unique_consecutive(return_counts=True)
+    edges = torch.stack(
+        [torch.searchsorted(negatives, levels, side=side) for side in ("left", "right")], 1
+    )
+    counts = np.zeros((2, 2 * len(levels) + 1), np.int64)
+    counts[0] = np.diff(edges.flatten().cpu().numpy(), prepend=0, append=len(negatives))
+    counts[1, 1::2] = at_level.cpu().numpy()
+    return counts
+
+
+def _sorted(scores: Tensor) -> Tensor:
+    if scores.is_cpu:  # NumPy's is many times as fast as torch's.
+        return torch.from_numpy(np.sort(scores.numpy()))
+    return scores.sort().values
+
+
 class RankedCounts(Metric):
     """Exact, or `streaming` in fixed memory: a histogram over the top 20 bits of the float32,
     whose bins are 0.05% wide relative to the score."""

@@ -13,7 +13,7 @@ from ovnni.metrics.calibration import BINS, calibration_error
 from ovnni.metrics.confusion import count_into
 from ovnni.metrics.detection import detection_metrics, failure_metrics
 from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG, Outcomes
-from ovnni.metrics.ranking import RankedCounts, exact_counts
+from ovnni.metrics.ranking import RankedCounts, counts_around
 from ovnni.metrics.selective import selective_metrics
 from ovnni.metrics.undefined import ratio
 
@@ -56,7 +56,7 @@ class Scoreboard(RankedCounts):
             )
         self.add_state("confusion", torch.zeros(classes + 1, classes, 2, dtype=torch.int64), "sum")
         self._image_sums: dict[str, Tensor] = {}
-        self._image_scores: dict[int, list[np.ndarray]] = defaultdict(list)
+        self._image_scores: dict[int, list[Tensor]] = defaultdict(list)
 
     def update(self, outcomes: Outcomes) -> None:  # type: ignore[override]
         self.add_band(outcomes)
@@ -74,10 +74,10 @@ class Scoreboard(RankedCounts):
             self._image_sums[name] = self._image_sums.get(name, 0) + value
         if self.streaming and self.outlier_sets:
             is_outlier = outcomes.group >= FIRST_OUTLIER_SET
-            self._image_scores[RIGHT].append(-outcomes.certainty[~is_outlier].cpu().numpy())
+            self._image_scores[RIGHT].append(-outcomes.certainty[~is_outlier])
             if is_outlier.any():
                 group = int(outcomes.group.max())
-                self._image_scores[group].append(-outcomes.certainty[is_outlier].cpu().numpy())
+                self._image_scores[group].append(-outcomes.certainty[is_outlier])
 
     def end_image(self) -> dict[str, Tensor]:
         """Adds its sums to the totals, and returns them."""
@@ -96,9 +96,9 @@ class Scoreboard(RankedCounts):
     def _per_image(self) -> Tensor:
         """The image's exact metrics and a count of 1, if it has both kinds of pixel."""
         sums = torch.zeros(self.shapes["per_image"], dtype=torch.float64)
-        scores = [np.concatenate(parts) for parts in self._image_scores.values()]
+        scores = [torch.cat(parts) for parts in self._image_scores.values()]
         if len(scores) == 2 and len(scores[0]):
-            values = detection_metrics(*exact_counts(scores))
+            values = detection_metrics(*counts_around(*scores))
             sums[max(self._image_scores)] = sums.new_tensor([*(values[n] for n in PER_IMAGE), 1])
         return sums
 

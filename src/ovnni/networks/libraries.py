@@ -6,6 +6,7 @@ from torch import nn
 
 from ovnni.errors import OvnniError, check_choice
 from ovnni.networks.any_size import AnySize
+from ovnni.networks.pooling import PortablePooling
 
 
 def timm_settings(model: str) -> Any:
@@ -88,6 +89,9 @@ def smp_segmenter(
     )
     weights = _smp_weights(encoder, pretrained)
     segmenter: Any = smp.create_model(model, encoder, weights, input_shape[0], outputs, **options)
+    if is_pspnet:
+        for block in segmenter.decoder.psp.blocks:
+            block.pool[0] = PortablePooling(block.pool[0].output_size)
     if dropout:
         segmenter.segmentation_head.insert(0, nn.Dropout2d(dropout))
     return AnySize(segmenter, stride=8 if is_pspnet else 32)

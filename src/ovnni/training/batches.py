@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from ovnni.data.augmentation import augment
-from ovnni.data.loading import read_ahead
-from ovnni.data.split import Split
+from ovnni.data.split import Lazy, Split
 from ovnni.member import Augmentation
 from ovnni.preprocessing import Preprocessing
 from ovnni.seeds import generator, seeded
 from ovnni.store.features import Features
+from ovnni.threads import read_ahead
+from ovnni.transfer import sent
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,13 @@ class Images:
         return len(self.split)
 
     def read(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        images = self.split.read_images(indices, self.preprocessing)
+        """The host's part of the work."""
+        images = self.split.read_compact(indices, self.preprocessing)
         return images, self.split.read_labels(indices, self.preprocessing.size)
+
+    @property
+    def is_in_files(self) -> bool:
+        return isinstance(self.split.images, Lazy)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,7 @@ class Batches:
     seed: int
     device: torch.device
     workers: int = 0
+    """Threads that read image files ahead."""
     shard: int = 0
     shards: int = 1
     epoch: int = 0
@@ -75,13 +82,15 @@ class Batches:
         order = torch.randperm(
             len(self.source), generator=generator("order", self.seed, self.epoch)
         )
-        batches = list(enumerate(order[: self.samples].tensor_split(len(self))))
-        yield from read_ahead(self._read, batches, self.workers, self.device)
-
-    def _read(self, batch: tuple[int, Tensor]) -> tuple[Tensor, Tensor]:
-        step, indices = batch
-        inputs, labels = self.source.read(indices[self.shard :: self.shards])
-        if not self.augmentation:
-            return inputs, labels
-        with seeded("augmentation", self.seed, self.epoch, step, self.shard):
-            return augment(inputs, labels, self.augmentation)
+        batches = order[: self.samples].tensor_split(len(self))
+        shares = [batch[self.shard :: self.shards] for batch in batches]
+        source = self.source
+        threads = self.workers if isinstance(source, Images) and source.is_in_files else 0
+        for step, batch in enumerate(read_ahead(source.read, shares, threads)):
+            inputs, labels = (sent(each, self.device) for each in batch)
+            if isinstance(source, Images):
+                inputs = source.preprocessing.resize(inputs)
+            if self.augmentation:
+                with seeded("augmentation", self.seed, self.epoch, step, self.shard):
+                    inputs, labels = augment(inputs, labels, self.augmentation)
+            yield inputs, labels

@@ -4,10 +4,13 @@ Lightning's own checkpoints are pickles, and are not written atomically on every
 """
 
 import time
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from math import isfinite
 from typing import Any
 
 from lightning import Callback, Trainer
+from torch import Tensor
 
 from ovnni.seeds import derive_seed
 from ovnni.store.members import DamagedEntryError, Store, read_entry, write_entry
@@ -19,8 +22,12 @@ from ovnni.training.watcher import Watcher
 from ovnni.training.weight_moments import WeightMoments
 from ovnni.training.weight_tracker import WeightTracker
 
-SECONDS_BETWEEN_SAVES = 30
-"""The first two epochs are saved in any case, so that a full disk shows early."""
+LEAST_SECONDS_BETWEEN_SAVES = 30
+MOST_SECONDS_BETWEEN_SAVES = 300
+BYTES_SAVED_PER_SECOND = 2**20
+"""Of training, which spaces out the saves of large networks."""
+FIRST_EPOCHS = 2
+"""These are saved in any case, and waited for, so that a full disk shows early."""
 
 
 class EpochCheckpoint(Callback):
@@ -41,6 +48,8 @@ class EpochCheckpoint(Callback):
         self.seconds = 0.0
         self.is_resumable = True
         self._saved_at = 0.0
+        self._interval: float = LEAST_SECONDS_BETWEEN_SAVES
+        self._writing: Future[None] | None = None
         self._optimizer_state: dict[str, Any] = {}
 
     def restore(self, trainer: Trainer) -> None:
@@ -88,17 +97,45 @@ class EpochCheckpoint(Callback):
         self.losses.append({name: module.mean_losses(name).tolist() for name in module.loss_sums})
         self.seconds += time.perf_counter() - self._started
         self.batches.epoch += 1
-        is_due = len(self.losses) <= 2 or self.seconds - self._saved_at >= SECONDS_BETWEEN_SAVES
+        is_early = len(self.losses) <= FIRST_EPOCHS
+        is_due = is_early or self.seconds - self._saved_at >= self._interval
         if self.batches.shard == 0 and self.is_resumable and is_due:
-            self._saved_at = self.seconds
-            parts = {
-                "weights": module.pack.state_dict(),
-                "optimizer": optimizer_tensors(trainer.optimizers[0]),
-                "tracker": self.tracker.tensors if self.tracker else {},
-            }
-            keys = [member.key for member in self.job.members]
-            info = {"members": keys, "losses": self.losses, "seconds": self.seconds}
-            write_entry(self.path, parts, {"name": self.job.name, "dataset": self.dataset, **info})
+            self._start_saving(trainer)
+            if is_early:
+                self.finish_saving()
         self.watcher.epoch_ended(self.job, len(self.losses), self.losses[-1])
         if not any(map(isfinite, self.losses[-1]["train_loss"])):
             trainer.should_stop = True
+
+    def finish_saving(self) -> None:
+        """Raises what went wrong with the file."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _start_saving(self, trainer: Trainer) -> None:
+        """Training waits only for a copy in main memory, which a thread then writes."""
+        self.finish_saving()
+        parts = {
+            "weights": _copied(self.module.pack.state_dict()),
+            "optimizer": _copied(optimizer_tensors(trainer.optimizers[0])),
+            "tracker": _copied(self.tracker.tensors if self.tracker else {}),
+        }
+        info = {
+            "name": self.job.name,
+            "dataset": self.dataset,
+            "members": [member.key for member in self.job.members],
+            "losses": list(self.losses),
+            "seconds": self.seconds,
+        }
+        writer = ThreadPoolExecutor(1)
+        self._writing = writer.submit(write_entry, self.path, parts, info)
+        writer.shutdown(wait=False)
+
+        size = sum(tensor.nbytes for part in parts.values() for tensor in part.values())
+        interval = max(LEAST_SECONDS_BETWEEN_SAVES, size / BYTES_SAVED_PER_SECOND)
+        self._saved_at, self._interval = self.seconds, min(interval, MOST_SECONDS_BETWEEN_SAVES)
+
+
+def _copied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}

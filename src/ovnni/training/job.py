@@ -1,7 +1,8 @@
 """Trains one job through Lightning and puts its members in the store."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from math import isfinite
 from typing import cast
 
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor, distributed, nn
 
 from ovnni.data.benchmark import Benchmark
-from ovnni.data.split import Lazy, Split
+from ovnni.data.residency import resident
+from ovnni.data.split import Split
 from ovnni.devices.hardware import float_settings
 from ovnni.errors import OvnniError
 from ovnni.labels import is_known
@@ -47,6 +49,8 @@ class Workshop:
     compile: bool = False
     other_benchmarks: Sequence[Benchmark] = ()
     """For members that train on other images, as those of folds do."""
+    resident: Callable[..., Split] = field(default_factory=lambda: lru_cache(2)(resident))
+    """Keeps the last training and validation data decoded, for the next member."""
 
     def for_member(self, member: Member) -> "Workshop":
         others = (each for each in self.other_benchmarks if each.digest == member.data)
@@ -102,6 +106,7 @@ def train_job(job: Job, workshop: Workshop, *, shard: int = 0, flops_after: floa
             trainer.fit(module, batches, validation)
     finally:
         workshop.watcher.job_ended()
+        checkpoint.finish_saving()
 
     diverged = []
     for index, weights in enumerate(module.member_states()):
@@ -213,9 +218,8 @@ def training_batches(member: Member, workshop: Workshop, shard: int = 0) -> Batc
     if member.adaptation:
         train = replace(train, labels=torch.arange(len(train)))
     source = _source(member, train, workshop)
-    from_files = isinstance(source, Images) and isinstance(source.split.images, Lazy)
     batches = Batches(source, recipe.batch_size, recipe.augmentation, member.seed, runner.device)
-    batches.workers = runner.workers if from_files else 0
+    batches.workers = runner.workers
     batches.shard, batches.shards = shard, member.replicas
     if len(source) // len(batches) < batches.shards:
         raise OvnniError(f"recipe.batch_size is too small to share among {batches.shards} devices.")
@@ -225,7 +229,7 @@ def training_batches(member: Member, workshop: Workshop, shard: int = 0) -> Batc
 def _source(member: Member, split: Split, workshop: Workshop) -> Images | FeatureRows:
     preprocessing, runner = workshop.benchmark.preprocessing, workshop.runner
     if not member.trunk:
-        return Images(split.resident(preprocessing, runner.device), preprocessing)
+        return Images(workshop.resident(split, preprocessing, runner.device), preprocessing)
     features = runner.features(member.trunk, split, preprocessing)
     chunks = torch.arange(len(split)).split(256)
     labels = torch.cat([split.read_labels(chunk, features.grid) for chunk in chunks]).flatten()
@@ -240,7 +244,7 @@ def _validation_batches(member: Member, workshop: Workshop, train: Batches) -> B
     size = train.batch_size // train.shards or 1
     most = max(size, round(VALIDATION_SHARE * train.samples))
     batches = replace(train, source=source, augmentation=Augmentation(), batch_size=size, most=most)
-    return replace(batches, seed=0, epoch=0, shard=0, shards=1, workers=0) if len(source) else None
+    return replace(batches, seed=0, epoch=0, shard=0, shards=1) if len(source) else None
 
 
 def _all_finite(weights: dict[str, Tensor]) -> bool:

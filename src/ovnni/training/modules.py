@@ -25,6 +25,7 @@ from ovnni.preprocessing import Preprocessing
 from ovnni.training import objectives
 from ovnni.training.objectives import Loss
 from ovnni.training.optimisers import make_optimizer, rate_factor
+from ovnni.transfer import sent
 
 DEFAULT_RECIPE = Recipe()
 
@@ -91,7 +92,7 @@ class PackModule(LightningModule):
         ).__call__
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, _: int) -> Any:
-        inputs, labels = (each.to(device, non_blocking=device.type == "cuda") for each in batch)
+        inputs, labels = (sent(each, device) for each in batch)
         if self.preprocessing:
             inputs = self.preprocessing.normalise(inputs)
         return inputs.to(self.dtype), labels if labels.is_floating_point() else labels.long()
