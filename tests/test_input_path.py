@@ -54,7 +54,9 @@ def test_a_batch_is_augmented_as_torchvision_would_each_sample(how, channels):
     torch.manual_seed(1)
     images, masks = augment(images, masks, how)
     torch.testing.assert_close(images, expected_images, rtol=0, atol=1e-4)
-    assert (masks == expected_masks).float().mean() > 0.995  # A centre on an edge may go either way.
+    assert (
+        masks == expected_masks
+    ).float().mean() > 0.995  # A centre on an edge may go either way.
 
 
 def files_of(sizes, top):

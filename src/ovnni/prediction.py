@@ -1,6 +1,7 @@
 """What a scoring rule and a predictor return. Trailing axes are (H, W) for pixels, else none."""
 
 from collections.abc import Sequence
+from math import isqrt
 from typing import NamedTuple
 
 import torch
@@ -34,6 +35,12 @@ class Prediction(NamedTuple):
 def as_rows(maps: Tensor) -> Tensor:
     """(B, C, ...) -> (N, C), a row for each image or position."""
     return maps.movedim(1, -1).flatten(0, -2)
+
+
+def spread_cells(logits: Tensor, classes: int) -> Tensor:
+    """(B, K c^2, h, w) -> (B, K, c h, c w), for a head with c x c cells at each position."""
+    cells = isqrt(logits.shape[1] // classes)
+    return F.pixel_shuffle(logits, cells) if cells > 1 else logits
 
 
 def resize_maps(maps: Tensor, size: Sequence[int]) -> Tensor:

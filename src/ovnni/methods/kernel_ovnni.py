@@ -7,29 +7,37 @@ The one-vs-all logit of class j is
 r_j is the regression's estimate of "is class j", which falls to 0 away from the training data, and
 z_j is the all-vs-all logit. M is the squared Mahalanobis distance to the nearest class. The early
 distance keeps out images of another kind, which adapted layers may map anywhere.
+
+For pixels, positions that look alike share their novelty, since an unknown object is unknown all
+over, and z comes from a head that tells apart the cells within each of the trunk's patches.
 """
 
 from dataclasses import dataclass
+from math import ceil
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ovnni.errors import check_number
+from ovnni.member import Member, Objective
 from ovnni.methods.detectors.mahalanobis import class_means_and_whitening, squared_distances
-from ovnni.methods.fast_ovnni import smoothed
 from ovnni.methods.method import Method, register
 from ovnni.methods.ovnni import equation_2
 from ovnni.methods.reader import Reader, Rows
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.prediction import Scores, as_rows, resize_maps
+from ovnni.prediction import Scores, as_rows, resize_maps, spread_cells
 from ovnni.predictors.rule import Rule
 from ovnni.seeds import generator
 
 GAUSSIAN_ROWS = 20_000
 SHRINKAGE = 0.2
 RIDGE = 0.02
+CELL_PIXELS = 3.5
+MOST_CELLS = 4
+SHARING_TEMPERATURE = 0.1
+MOST_SHARING_POSITIONS = 2048
 IMAGE_WEIGHTS = {"kernel_weight": 10, "early_weight": 2.5, "logit_weight": 0}
 PIXEL_WEIGHTS = {"kernel_weight": 6, "early_weight": 1, "logit_weight": 0.1}
 
@@ -62,12 +70,22 @@ def balanced_rows(labels: Tensor, most: int) -> Tensor:
     return rank_in_class.argsort(stable=True)[:most]
 
 
+def shared_among_alike(values: Tensor, features: Tensor) -> Tensor:
+    """(B, 1, h, w) and centred features (B, D, h, w) -> (B, 1, h, w): at each position, the mean of
+    the image's values, weighted by the softmax of the features' cosines."""
+    directions = F.normalize(features).flatten(2)
+    step = ceil(directions.shape[2] / MOST_SHARING_POSITIONS)
+    weights = (directions.mT @ directions[..., ::step] / SHARING_TEMPERATURE).softmax(2)
+    return (weights @ values.flatten(2)[..., ::step].mT).reshape(values.shape)
+
+
 class KernelOvnniRule(Rule, saved_as="kernel_ovnni"):
     needs_confidence_map = True
     levels_classes = True
     same_in_folds = ("offset",)
     bank: Tensor
     coefficients: Tensor
+    late_centre: Tensor
     late_means: Tensor
     late_whitening: Tensor
     early_means: Tensor | None
@@ -79,6 +97,7 @@ class KernelOvnniRule(Rule, saved_as="kernel_ovnni"):
         bank: Tensor,
         coefficients: Tensor,
         gamma: float,
+        late_centre: Tensor,
         late_means: Tensor,
         late_whitening: Tensor,
         early_means: Tensor | None,
@@ -86,13 +105,13 @@ class KernelOvnniRule(Rule, saved_as="kernel_ovnni"):
         early_weight: float,
         logit_weight: float,
         offset: float,
-        smooth: bool,
     ) -> None:
         super().__init__()
-        self.network, self.gamma, self.offset, self.smooth = network, gamma, offset, smooth
+        self.network, self.gamma, self.offset = network, gamma, offset
         self.early_weight, self.logit_weight = early_weight, logit_weight
         self.register_buffer("bank", bank)
         self.register_buffer("coefficients", coefficients)
+        self.register_buffer("late_centre", late_centre)
         self.register_buffer("late_means", late_means)
         self.register_buffer("late_whitening", late_whitening)
         self.register_buffer("early_means", early_means)
@@ -110,9 +129,16 @@ class KernelOvnniRule(Rule, saved_as="kernel_ovnni"):
         logits, _, late, early = self.network.outputs(inputs)
         rows = self.one_vs_all(as_rows(late), as_rows(early))
         one_vs_all = rows.reshape(-1, *late.shape[2:], rows.shape[1]).movedim(-1, 1)
-        one_vs_all = resize_maps(one_vs_all, logits.shape[2:]) + self.logit_weight * logits
-        log_scores, certainty = equation_2(one_vs_all, logits.log_softmax(1))
-        return Scores(log_scores, smoothed(certainty) if self.smooth else certainty)
+        logits = spread_cells(logits, rows.shape[1])
+        if late.ndim == 2:
+            return equation_2(one_vs_all + self.logit_weight * logits, logits.log_softmax(1))
+
+        coarse_logits = resize_maps(logits, late.shape[2:])
+        one_vs_all = one_vs_all + self.logit_weight * coarse_logits
+        top = one_vs_all.amax(1, keepdim=True)
+        shared = shared_among_alike(top, late - self.late_centre[:, None, None])
+        one_vs_all = resize_maps(one_vs_all - top + shared, logits.shape[2:])
+        return equation_2(one_vs_all, logits.log_softmax(1))
 
 
 def _log_distance(features: Tensor, means: Tensor, whitening: Tensor) -> Tensor:
@@ -134,6 +160,16 @@ class KernelOvnni(Method):
         for name in IMAGE_WEIGHTS:
             check_number(name, getattr(self, name) or 0)
 
+    def members(self, setup: Setup) -> list[Member]:
+        setup, cells = self.adjusted(setup), 1
+        if setup.trunk and setup.benchmark.is_segmentation and not setup.given:
+            patch = setup.benchmark.preprocessing.size[0] / setup.trunk.feature_shape[1]
+            cells = min(MOST_CELLS, round(patch / CELL_PIXELS))
+        if cells <= 1:
+            return [setup.all_vs_all()]
+        objective = Objective("all_vs_all", cells=cells)
+        return [setup.member("all-vs-all in cells", objective, setup.classes * cells**2)]
+
     def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
         (network,) = networks
         usual = PIXEL_WEIGHTS if setup.benchmark.is_segmentation else IMAGE_WEIGHTS
@@ -154,6 +190,7 @@ class KernelOvnni(Method):
             bank,
             kernel_weight * coefficients,
             gamma,
+            late.features.mean(0),
             late_means,
             late_whitening,
             early_means,
@@ -161,9 +198,9 @@ class KernelOvnni(Method):
             early_weight,
             logit_weight,
             offset=0.0,
-            smooth=setup.benchmark.is_segmentation,
         )
-        typical = rule.one_vs_all(bank, early.features[kept]) + logit_weight * late.logits[kept]
+        logits = late.logits[kept].unflatten(1, (setup.classes, -1)).mean(2)
+        typical = rule.one_vs_all(bank, early.features[kept]) + logit_weight * logits
         rule.offset = float(typical.amax(1).median())
         return rule
 

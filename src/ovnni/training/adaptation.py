@@ -86,6 +86,13 @@ class TrunkAdapter(PackModule):
             if isinstance(module, _BatchNorm):
                 module.eval()  # Small batches would spoil the pretrained statistics.
 
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        if self.device.type == "cpu" and not torch.cpu.get_capabilities().get("amx_bf16"):
+            for module in self.pack.modules():
+                if hasattr(module, "fused_attn"):  # timm's. Fused, a step takes a third longer.
+                    module.fused_attn = False  # type: ignore[assignment]
+
     def parameter_groups(self) -> Any:
         rate, decay = self.recipe.learning_rate, self.adaptation.layer_decay
         groups = [

@@ -8,21 +8,24 @@ from typing import cast
 
 import torch
 from torch import Tensor, distributed, nn
+from torch.nn import functional as F
 
 from ovnni.data.benchmark import Benchmark
 from ovnni.data.residency import resident
 from ovnni.data.split import Split
 from ovnni.devices.hardware import float_settings
 from ovnni.errors import OvnniError
-from ovnni.labels import is_known
+from ovnni.labels import is_known, resize_labels
 from ovnni.member import Augmentation, Member
 from ovnni.networks.convnet import ConvNet
 from ovnni.networks.encoder import Encoder
 from ovnni.networks.factory import build
 from ovnni.networks.initialisation import initialise
 from ovnni.networks.mlp import Mlp
+from ovnni.prediction import as_rows
 from ovnni.runner import Runner
 from ovnni.seeds import derive_seed, generator, seeded
+from ovnni.store.features import cached_grid
 from ovnni.store.members import Store, write_entry
 from ovnni.training import modules
 from ovnni.training.adaptation import TrunkAdapter
@@ -231,10 +234,24 @@ def _source(member: Member, split: Split, workshop: Workshop) -> Images | Featur
     if not member.trunk:
         return Images(workshop.resident(split, preprocessing, runner.device), preprocessing)
     features = runner.features(member.trunk, split, preprocessing)
-    chunks = torch.arange(len(split)).split(256)
-    labels = torch.cat([split.read_labels(chunk, features.grid) for chunk in chunks]).flatten()
-    used = (is_known(labels) | member.objective.unlabelled_negative).nonzero()[:, 0]
-    return FeatureRows(features, labels, used)
+    chunks, objective = torch.arange(len(split)).split(256), member.objective
+    if objective.cells:
+        grid = member.trunk.feature_shape[1:]
+        by_chunk = [_cell_labels(split, each, grid, objective.cells) for each in chunks]
+        labels = torch.cat(by_chunk)
+        is_used = is_known(labels).any(1)
+    else:
+        labels = torch.cat([split.read_labels(each, features.grid) for each in chunks]).flatten()
+        is_used = is_known(labels) | objective.unlabelled_negative
+    return FeatureRows(features, labels, is_used.nonzero()[:, 0])
+
+
+def _cell_labels(split: Split, images: Tensor, grid: Sequence[int], cells: int) -> Tensor:
+    """(N, cells^2), with a row for each cached position."""
+    masks = split.read_labels(images, [cells * side for side in grid])
+    by_cell = F.pixel_unshuffle(masks[:, None], cells)
+    thinned = resize_labels(by_cell.flatten(0, 1), cached_grid(grid))
+    return as_rows(thinned.unflatten(0, by_cell.shape[:2]))
 
 
 def _validation_batches(member: Member, workshop: Workshop, train: Batches) -> Batches | None:

@@ -186,6 +186,8 @@ class EnsembleClassifier(PackModule):
         return self._cross_entropy(self.all_outputs(inputs), labels)
 
     def _cross_entropy(self, logits: Tensor, labels: Tensor) -> Loss:
+        if logits.ndim == 3 and labels.ndim == 2:  # Each sample has a label for each of its cells.
+            logits = logits.unflatten(2, (-1, labels.shape[1]))
         weights = self.class_weights
         if weights is None:
             weights = torch.ones(logits.shape[2], dtype=self.dtype, device=logits.device)  # type: ignore[arg-type]
