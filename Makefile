@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint install
+.PHONY: run test lint install gpu-check
 
 run: install
 	$(BIN)/python -m src.train $(ARGS)
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+gpu-check: install
+	$(BIN)/python benchmarks/gpu_check.py gpu-check.txt
 
 lint: install
 	$(BIN)/ruff check .

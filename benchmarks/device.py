@@ -1,7 +1,10 @@
-"""Packed MLPs, ENet steps and pixel evaluation on the best device present, each beside a plain
-PyTorch loop on the same generated data."""
+"""Packed MLPs, ENet steps and pixel evaluation on the best device present, and on a GPU nine ENets
+that share it. Each is beside a plain PyTorch loop on the same generated data."""
 
+import tempfile
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import torch
 from torch.nn import functional as F
@@ -10,6 +13,7 @@ from torchmetrics.classification import BinaryAUROC, BinaryAveragePrecision
 from ovnni.data.benchmark import Benchmark
 from ovnni.data.split import Split
 from ovnni.devices.hardware import Hardware
+from ovnni.devices.world import World, launched
 from ovnni.evaluation.loop import evaluate
 from ovnni.labels import OUTLIER
 from ovnni.member import Architecture, Member, Recipe
@@ -20,6 +24,11 @@ from ovnni.predictors.predictor import Predictor
 from ovnni.preprocessing import PIXEL_SCALES, Preprocessing
 from ovnni.process import prepare_process
 from ovnni.runner import Runner
+from ovnni.store.members import Store
+from ovnni.training.job import Workshop
+from ovnni.training.plan import Plan, make_plan
+from ovnni.training.scheduler import train
+from ovnni.training.sharing import with_sharing
 from timing import machine, seconds, train_afresh
 
 HARDWARE = Hardware()
@@ -43,7 +52,8 @@ def plain_training(members: list[Member], benchmark: Benchmark) -> None:
     for member in members:
         network = build(member.blueprint).to(DEVICE, memory_format=torch.contiguous_format)
         optimizer = torch.optim.Adam(network.parameters())
-        for batch in torch.randperm(len(images), device=DEVICE).split(member.recipe.batch_size):
+        orders = [torch.randperm(len(images), device=DEVICE) for _ in range(member.epochs)]
+        for batch in torch.cat(orders).split(member.recipe.batch_size):
             optimizer.zero_grad()
             F.cross_entropy(network(images[batch] / 255), labels[batch]).backward()
             optimizer.step()
@@ -58,6 +68,33 @@ def compare(title: str, product: float, plain: float) -> None:
 def training(title: str, members: list[Member], benchmark: Benchmark) -> None:
     product = seconds(lambda: train_afresh(members, benchmark, DEVICE), 2)
     compare(title, product, seconds(lambda: plain_training(members, benchmark), 2))
+
+
+def train_on_rank(
+    plan: Plan, benchmark: Benchmark, store: Store, hardware: Hardware, world: World
+) -> None:
+    train(plan, Workshop(benchmark, Runner(hardware.device(world.local_rank), store)), world)
+
+
+def nine_enets(benchmark: Benchmark, recipe: Recipe) -> None:
+    """As a run trains them, with the start of its processes. The plain loop's time is nine times
+    that of one of them."""
+    setup = Setup(benchmark, Architecture("enet"), recipe)
+    members = setup.ensemble(9)
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Path(folder))
+        plan = make_plan(members, store)
+        hardware = with_sharing(HARDWARE, plan)
+        work = partial(train_on_rank, plan, benchmark, store, hardware)
+
+        def product() -> None:
+            with launched(hardware, work) as world:
+                work(world)
+
+        title = f"nine ENets of {recipe.epochs} epochs, {hardware.processes} at once"
+        compare(
+            title, seconds(product), 9 * seconds(partial(plain_training, members[:1], benchmark))
+        )
 
 
 @torch.no_grad()
@@ -106,3 +143,5 @@ if __name__ == "__main__":
     enet = Setup(streets, Architecture("enet"), recipe).all_vs_all()
     training(f"{6 * SCALE} ENet steps at 480x360 in {recipe.precision}", [enet], streets)
     pixel_evaluation(enet, streets)
+    if DEVICE.type == "cuda":
+        nine_enets(streets, replace(recipe, epochs=15, batch_size=10))

@@ -23,8 +23,13 @@ RUN pip install --constraint /opt/ovnni/constraints.txt --index-url "$TORCH_INDE
     && pip install --constraint /opt/ovnni/constraints.txt /opt/ovnni
 USER 1000
 
-# torch's default Linux wheels bring the CUDA libraries, and the container runtime brings the driver.
+# torch's default Linux wheels bring the CUDA libraries, and the container runtime brings the driver,
+# which for CUDA 13 must be version 580 or later. trainer.compile=true needs the compiler.
 FROM base AS cuda
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ \
+    && rm -rf /var/lib/apt/lists/*
 ENV NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 RUN pip install --constraint /opt/ovnni/constraints.txt /opt/ovnni

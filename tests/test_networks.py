@@ -8,6 +8,7 @@ from ovnni.member import Architecture, Blueprint
 from ovnni.networks.enet import Up
 from ovnni.networks.factory import build, pretrained_scale
 from ovnni.networks.network import Memo, Network, remembering, shared_networks
+from ovnni.networks.pooling import pooled_by_products
 
 
 def built(name, shape, outputs=5, **options):
@@ -112,3 +113,10 @@ def test_smps_own_encoders_get_their_own_statistics(tmp_path, monkeypatch):
     )
     architecture = Architecture("smp", {"encoder": "resnet34", "pretrained": True})
     assert pretrained_scale(architecture) == ((0.1, 0.2, 0.3), (0.4, 0.5, 0.6))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 3), (6, 6), (2, 9)])
+def test_pooling_for_apples_gpus_is_torchs_adaptive_pooling(size):
+    maps = torch.randn(2, 3, 5, 13, generator=torch.Generator().manual_seed(0))
+    expected = torch.nn.functional.adaptive_avg_pool2d(maps, size)
+    torch.testing.assert_close(pooled_by_products(maps, size), expected)

@@ -36,10 +36,11 @@ def on_loopback_with_the_tests_importable(monkeypatch):
 def two_ranks(top, *overrides, how="plain"):
     if how == "torchrun":
         return train_in_subprocess(top, *overrides, launcher=torchrun())
-    return train_in_subprocess(top, *overrides, "trainer.devices=2")
+    setting = "members_per_device" if how == "sharing" else "devices"
+    return train_in_subprocess(top, *overrides, f"trainer.{setting}=2")
 
 
-@pytest.mark.parametrize("how", ["plain", "torchrun"])
+@pytest.mark.parametrize("how", ["sharing", "torchrun"])
 def test_members_shared_over_ranks_give_the_results_of_one_process(how, tmp_path):
     fake_data.mask_folders(tmp_path / "streets", [("train", 4), ("val", 2), ("test", 7)])
     overrides = (

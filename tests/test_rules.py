@@ -23,7 +23,7 @@ from ovnni.methods.detectors.ocsvm import OneClassSvm
 from ovnni.methods.detectors.vim import Vim
 from ovnni.methods.ensembles import FLOOR, EnsembleRule, EntropyRule
 from ovnni.methods.fast_ovnni import FastOvnniRule
-from ovnni.methods.kernel_ovnni import fit_regression, kernel
+from ovnni.methods.kernel_ovnni import fit_regression, kernel, shared_among_alike
 from ovnni.methods.mc_dropout import McDropoutRule
 from ovnni.methods.odin import OdinRule
 from ovnni.methods.ovnni import equation_2
@@ -203,3 +203,9 @@ def test_the_kernel_regression_is_scikit_learns_and_shrinkage_its_formula():
     means, whitening = class_means_and_whitening(features, labels, 0.2)
     shrunk = ShrunkCovariance(shrinkage=0.2, assume_centered=True).fit(features - means[labels])
     np.testing.assert_allclose(whitening @ whitening.T, shrunk.precision_, atol=1e-3)
+
+
+def test_positions_that_look_alike_share_their_values():
+    features = torch.tensor([[3.0, 0], [1, 0], [0, 2], [-1, 0]]).T.reshape(1, 2, 2, 2)
+    shared = shared_among_alike(torch.tensor([[[[0.0, 4], [7, -5]]]]), features)
+    assert shared.flatten().tolist() == pytest.approx([2, 2, 7, -5], abs=2e-3)

@@ -27,12 +27,14 @@ def task_midway(top, member, process):
     return f"{array}_{['all-vs-all', '0 vs rest'].index(member)}"
 
 
-def test_an_array_survives_a_time_out_and_is_completed_after_a_cancelled_job(tmp_path):
+def test_an_array_survives_pre_emption_and_is_completed_after_a_cancelled_job(tmp_path):
     process = start(tmp_path, *RUN, *ON_SLURM)
     cancelled = task_midway(tmp_path, "0 vs rest", process)
     warned = task_midway(tmp_path, "all-vs-all", process)
     subprocess.run(["scancel", cancelled], check=True)
-    subprocess.run(["scancel", "--signal=USR2", f"{warned}.0"], check=True)  # As before a time-out.
+    for name in ("TERM", "USR2"):  # As in a pre-emption. A time-out sends only the second.
+        subprocess.run(["scancel", f"--signal={name}", f"{warned}.0"], check=True)
+        time.sleep(0.5)
     first = finish(process, tmp_path)
     assert first.status == 1
     assert f"0 vs rest: Slurm job {cancelled} was cancelled" in first.text

@@ -8,13 +8,14 @@ import resource
 import signal
 import time
 from contextlib import suppress
+from threading import Event
 
 import pytest
 import torch
 
 import fake_data
 from ovnni.store.members import Store, read_info
-from ovnni.training import job
+from ovnni.training import checkpoint, job
 from ovnni.training.watcher import Watcher
 from running import PATIENCE, TINY, finish, ovnni, start, stored_members, train, train_in_subprocess
 
@@ -96,6 +97,37 @@ def test_a_crash_between_two_members_of_a_pack_loses_nothing(tmp_path, monkeypat
     run = train(tmp_path, *TINY, "method=[ova]")
     assert "(7 packed) after epoch 2" in run.text
     assert_identical(run, train(tmp_path / "unbroken", *TINY, "method=[ova]"))
+
+
+def test_a_state_that_is_written_while_training_goes_on_is_that_of_its_epoch(tmp_path, monkeypatch):
+    write_entry, is_writing, has_trained_on = checkpoint.write_entry, Event(), Event()
+
+    def late_write(path, parts, info):
+        if len(info["losses"]) == 3:
+            is_writing.set()
+            assert has_trained_on.wait(60), "Training waited for the file."
+        write_entry(path, parts, info)
+
+    def epoch_ended(_, job, epoch, losses):
+        if epoch == 3:
+            assert is_writing.wait(60)
+
+    def stepped(_):
+        if is_writing.is_set():
+            has_trained_on.set()
+            raise Crash
+
+    overrides = *TINY, "method=[mcp]", "recipe.epochs=5"
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "MOST_SECONDS_BETWEEN_SAVES", 0)
+        patch.setattr(checkpoint, "write_entry", late_write)
+        patch.setattr(Watcher, "epoch_ended", epoch_ended)
+        patch.setattr(Watcher, "stepped", stepped)
+        with pytest.raises(Crash):
+            train(tmp_path, *overrides)
+    run = train(tmp_path, *overrides)
+    assert "after epoch 3" in run.text
+    assert_identical(run, train(tmp_path / "unbroken", *overrides))
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])

@@ -138,3 +138,25 @@ def test_a_single_number_as_the_size_keeps_the_images_shape(tmp_path):
         "method=[mcp]",
     )
     assert run.record["input_size"] == [14, 56]
+
+
+def test_kernel_ovnni_draws_edges_within_a_trunks_patches(tmp_path):
+    """Each 8x8 patch is split at one of three columns, which one label for a patch cannot
+    follow."""
+    for split, count in {"train": 20, "test": 6}.items():
+        for index in range(count):
+            random = fake_data.draws(split, index)
+            edges = random.choice([2, 4, 6], (4, 4)).repeat(8, 0).repeat(8, 1)
+            mask = (np.arange(32) % 8 < edges).astype("u1")
+            image = random.normal(60 + 130 * mask[..., None], 5, (32, 32, 3)).astype("u1")
+            fake_data.save(image, tmp_path / f"stripes/{split}/images/{index}.png")
+            fake_data.save(mask, tmp_path / f"stripes/{split}/masks/{index}.png")
+    run = train(
+        tmp_path,
+        *("dataset=masks", f"dataset.root={tmp_path / 'stripes'}", "dataset.classes=[dark,light]"),
+        *SMALL_TRUNK,
+        *("dataset.size=[64,64]", "dataset.near_copies=false", "method=[mcp,kernel_ovnni]"),
+        "bootstrap=0",
+    )
+    assert run.results["kernel_ovnni", "", "miou"] > 0.9
+    assert run.results["mcp", "", "miou"] < 0.7

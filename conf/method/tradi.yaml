@@ -1,2 +1,3 @@
 tradi:
   samples: null # N + 1
+  spread: 1 # Multiplies the tracked deviations.

@@ -8,13 +8,20 @@ from statistics import median
 
 import torch
 
-from ovnni.data.benchmark import HELD_OUT, Benchmark, Census, Corpus, DataSettings
+from ovnni.data.benchmark import HELD_OUT, Benchmark, Corpus, DataSettings
 from ovnni.data.checks import Findings, checked, some_of
-from ovnni.data.groups import sources_by_identity, with_groups, without_copies
+from ovnni.data.counting import absent_classes, census_of
+from ovnni.data.fitness import (
+    check_doubtful_classes,
+    check_outliers,
+    check_sizes,
+    note_turned_images,
+)
+from ovnni.data.groups import with_groups, without_copies
 from ovnni.data.listing import normalised_name
 from ovnni.data.near_copies import Thumbnails
-from ovnni.data.split import Lazy, Split
-from ovnni.data.splitting import Splits, four_splits, indices_by_class
+from ovnni.data.split import Split
+from ovnni.data.splitting import four_splits, indices_by_class
 from ovnni.errors import OvnniError, check_choice
 from ovnni.labels import OUTLIER, is_known
 from ovnni.preprocessing import PIXEL_SCALES, Preprocessing
@@ -49,10 +56,10 @@ def assemble(corpus: Corpus, settings: DataSettings) -> Benchmark:
     original, has_test = corpus, corpus.test is not None
     corpus = usable_part(corpus, settings, _jpeg_side(corpus, settings))
     if not corpus.findings.faults:  # Or it would only count the files that were just refused.
-        _check_sizes(corpus, known, has_test)
-        _check_doubtful_classes(corpus)
-    _check_outliers(corpus, known)
-    _note_turned_images(corpus)
+        check_sizes(corpus, known, has_test)
+        check_doubtful_classes(corpus)
+    check_outliers(corpus, known)
+    note_turned_images(corpus)
     corpus.findings.raise_problems()
 
     if has_test and settings.development:
@@ -77,7 +84,7 @@ def assemble(corpus: Corpus, settings: DataSettings) -> Benchmark:
         census=census_of(corpus, splits, original, held_out),
         outlier_families=corpus.outlier_families,
     )
-    benchmark.notes.extend([*corpus.findings.notes, *_absent_classes(benchmark)])
+    benchmark.notes.extend([*corpus.findings.notes, *absent_classes(benchmark)])
     return benchmark
 
 
@@ -123,72 +130,6 @@ def _thinned(split: Split, limit: int | None) -> Split:
     each = max(4, ceil(limit / len(strata)))
     kept = [s[torch.linspace(0, len(s) - 1, min(each, len(s))).long()] for s in strata]
     return split[torch.cat(kept).sort().values]
-
-
-def _check_sizes(corpus: Corpus, known: list[int], has_test: bool) -> None:
-    needed = 1  # To train on.
-    if not has_test:
-        needed += 1
-    if corpus.validation is None:
-        needed += 2
-    train, problems = corpus.train, corpus.findings.problems
-    names = {0: "The data set"}
-    if not train.has_masks:
-        names = {j: f"The class '{corpus.classes[j]}'" for j in known}
-    for stratum, name in names.items():
-        groups = train.group_numbers[train.strata == stratum]
-        if len(groups) < needed:
-            problem = (
-                f"{name} has {len(groups)} usable training images; splitting it needs {needed}."
-            )
-            if not train.has_masks:
-                problem += " If it is meant as outliers, name it in dataset.held_out."
-            problems.append(problem)
-        elif (count := len(groups.unique())) < needed:
-            problems.append(
-                f"{name} has {len(groups)} training images, but in only {count} groups of related "
-                f"images; splitting it needs {needed}. Add images of other objects."
-            )
-
-    others = {"validation split": corpus.validation, "test split": corpus.test}
-    others |= {f"outlier set '{name}'": split for name, split in corpus.outliers.items()}
-    for name, split in others.items():
-        least = 2 if split is corpus.validation else 1
-        if split is not None and len(split) < least:
-            problems.append(f"The {name} has {len(split)} usable images; it needs {least}.")
-
-
-def _check_doubtful_classes(corpus: Corpus) -> None:
-    if corpus.doubts:
-        counts = sum(_label_counts(split, corpus) for split in corpus.splits.values())
-        for label, problem in corpus.doubts.items():
-            if not counts[label - OUTLIER]:  # type: ignore[index]
-                corpus.findings.problems.append(problem)
-
-
-def _check_outliers(corpus: Corpus, known: list[int]) -> None:
-    if not corpus.test:
-        return
-    is_known_class = torch.isin(corpus.test.strata, torch.tensor(known)) | corpus.test.has_masks
-    known_sources = sources_by_identity(corpus.test[is_known_class.nonzero()[:, 0]])
-    for split in corpus.outliers.values():
-        corpus.findings.problems += [
-            f"The outlier {source} is the same image as the known {known_sources[identity]}."
-            for identity, source in sources_by_identity(split).items()
-            if identity in known_sources
-        ]
-
-
-def _note_turned_images(corpus: Corpus) -> None:
-    inspections = corpus.findings.inspections
-    turned = [
-        source for source, each in inspections.items() if each.was_turned and each.mask_digest
-    ]
-    if turned:
-        corpus.findings.notes.append(
-            "These images were turned upright as their EXIF tags say, so their masks must have "
-            f"been drawn that way up: {some_of(turned, 20)}."
-        )
 
 
 def _preprocessing(corpus: Corpus, train: Split, settings: DataSettings) -> Preprocessing:
@@ -249,63 +190,3 @@ def _levels(train: Split, findings: Findings) -> tuple[int, int] | None:
 def _known_images(split: Split) -> Split:
     """Held-out images leave altogether: even with no loss they would move BatchNorm."""
     return split[is_known(split.strata).nonzero()[:, 0]]
-
-
-def _label_counts(split: Split, corpus: Corpus) -> torch.Tensor:
-    """Images or pixels: of outliers, of void, and then of each class."""
-    width = len(corpus.classes) - OUTLIER
-    if isinstance(split.labels, torch.Tensor):
-        return (split.labels.flatten().long() - OUTLIER).bincount(minlength=width)
-    totals = torch.zeros(width, dtype=torch.int64)
-    for source in split.sources:
-        counts = corpus.findings.inspections[source].pixel_counts
-        totals[: len(counts)] += torch.tensor(counts)
-    return totals
-
-
-def census_of(corpus: Corpus, splits: Splits, original: Corpus, held_out: Sequence[int]) -> Census:
-    """`original` is the corpus before any image was left out."""
-    named = [split for split in original.splits.values() if isinstance(split.images, Lazy)]
-    class_of = {
-        source: corpus.classes[label]
-        for split in named
-        if not split.has_masks
-        for source, label in zip(split.sources, split.strata.tolist(), strict=True)
-    }
-    used = {source for split in splits for source in split.sources}
-    unused = {
-        source: "skipped" for split in named for source in split.sources if source not in used
-    }
-    held_out_names = {corpus.classes[label] for label in held_out}
-    for source in (source for split in splits[:3] for source in split.sources):
-        if class_of.get(source) in held_out_names:
-            unused[source] = "held_out"
-    sizes = torch.cat([split.group_numbers.unique(return_counts=True)[1] for split in splits])
-    counts = {
-        role: _label_counts(split, corpus).tolist() for role, split in splits._asdict().items()
-    }
-    return Census(
-        corpus.classes,
-        corpus.stored_as,
-        counts,
-        group_sizes=sizes[sizes > 1].sort(descending=True).values.tolist(),
-        is_users=corpus.is_users,
-        class_of=class_of,
-        unused=unused,
-        provenance=corpus.provenance,
-    )
-
-
-def _absent_classes(benchmark: Benchmark) -> list[str]:
-    assert benchmark.census
-    in_training = zip(
-        benchmark.census.classes, benchmark.census.counts["train"][-OUTLIER:], strict=True
-    )
-    counts = {name: count for name, count in in_training if name in benchmark.classes}
-    absent = [name for name, count in counts.items() if not count]
-    if len(counts) - len(absent) < 2:
-        raise OvnniError(
-            f"The training masks hold fewer than two known classes: none has {', '.join(absent)}. "
-            "Check the classes' values, and that none of them is read as void (dataset.void)."
-        )
-    return [f"No training pixel has the class '{name}'." for name in absent]

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from ovnni.data.assembly import census_of, usable_part
+from ovnni.data.assembly import usable_part
 from ovnni.data.benchmark import Benchmark, Corpus, DataSettings
 from ovnni.data.checks import Findings, checked
 from ovnni.data.class_table import ClassRow
+from ovnni.data.counting import census_of
 from ovnni.data.formats import folder, mask_folder
 from ovnni.data.layout import OutlierFolders
 from ovnni.data.listing import contents, find_images, subfolders

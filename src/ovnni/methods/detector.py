@@ -5,8 +5,6 @@ from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
-from ovnni.errors import OvnniError
-from ovnni.member import Member
 from ovnni.methods.method import Method
 from ovnni.methods.reader import FeatureKind, Reader, Rows
 from ovnni.methods.setup import Setup
@@ -23,9 +21,6 @@ class Detector(Method):
     reads: ClassVar[Literal["features", "embedding", "logits"]] = "features"
     """What `features` are: the last layer's input; for "embedding" the trunk's output, where there
     is a trunk; and for "logits" nothing, which keeps pixels on the logits' finer grid."""
-    needs_last_layer: ClassVar[bool] = False
-    needs_non_negative_features: ClassVar[bool] = False
-    """A network that lacks what it needs is refused before anything trains."""
     saved_as: ClassVar[str | None] = None
     """The name in saved models, if that is not the registered one."""
 
@@ -36,18 +31,6 @@ class Detector(Method):
     def fit(self, train: Rows) -> Fitted:
         """All that `certainty` needs, and all that is saved."""
         return {}
-
-    def members(self, setup: Setup) -> list[Member]:
-        (member,) = super().members(setup)
-        surveyed, name = setup.survey(member.blueprint), self.registered_name
-        if self.needs_last_layer and not surveyed.has_last_layer:
-            raise OvnniError(f"{name} needs a network whose last weighted layer gives the logits.")
-        if self.needs_non_negative_features and surveyed.has_negative_features:
-            raise OvnniError(
-                f"{name} needs features that are never negative, as after a ReLU, and this "
-                "network's last are. Leave it out, or use a head on the network as a trunk."
-            )
-        return [member]
 
     def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
         (network,) = networks

@@ -10,8 +10,6 @@ from math import exp, pi
 import torch
 from torch import Tensor
 
-from ovnni.errors import OvnniError
-from ovnni.member import Member
 from ovnni.methods.method import Method, register
 from ovnni.methods.reader import Reader, Rows
 from ovnni.methods.setup import Setup
@@ -67,11 +65,7 @@ def fit_posterior(train: Rows, count: int) -> tuple[Tensor, Tensor, Tensor]:
 
 @register("laplace")
 class Laplace(Method):
-    def members(self, setup: Setup) -> list[Member]:
-        (member,) = super().members(setup)
-        if not setup.survey(member.blueprint).has_last_layer:
-            raise OvnniError("laplace needs a network whose last weighted layer gives the logits.")
-        return [member]
+    needs_last_layer = True
 
     def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
         (network,) = networks

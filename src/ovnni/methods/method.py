@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
+from ovnni.errors import OvnniError
 from ovnni.member import Member
 from ovnni.methods.reader import Reader
 from ovnni.methods.setup import Setup
@@ -22,6 +23,9 @@ class Method:
     """Settings of the recipe that differ for this method's members."""
     is_for_pixels: ClassVar[bool] = True
     """Whether it also works on masks."""
+    needs_last_layer: ClassVar[bool] = False
+    needs_non_negative_features: ClassVar[bool] = False
+    """An all-vs-all network that lacks what it needs is refused before anything trains."""
 
     @property
     def may_fit_on_validation(self) -> bool:
@@ -39,7 +43,16 @@ class Method:
         return setup.changed(self.architecture, self.recipe)
 
     def members(self, setup: Setup) -> list[Member]:
-        return [self.adjusted(setup).all_vs_all()]
+        member = self.adjusted(setup).all_vs_all()
+        surveyed, name = setup.survey(member.blueprint), self.registered_name
+        if self.needs_last_layer and not surveyed.has_last_layer:
+            raise OvnniError(f"{name} needs a network whose last weighted layer gives the logits.")
+        if self.needs_non_negative_features and surveyed.has_negative_features:
+            raise OvnniError(
+                f"{name} needs features that are never negative, as after a ReLU, and this "
+                "network's last are. Leave it out, or use a head on the network as a trunk."
+            )
+        return [member]
 
     def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
         """`networks` are the trained `members`."""

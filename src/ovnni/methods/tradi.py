@@ -6,6 +6,7 @@ from math import pi, sqrt
 import torch
 from torch import Generator, Tensor
 
+from ovnni.errors import check_number
 from ovnni.member import Member
 from ovnni.methods.method import Method, register
 from ovnni.methods.reader import Reader
@@ -31,6 +32,11 @@ def sample_weight(weight: Tensor, mean: Tensor, variance: Tensor, draws: Generat
 class Tradi(Method):
     samples: int | None = None
     """N + 1 by default."""
+    spread: float = 1
+    """Multiplies the tracked deviations, which shrink to little as a learning rate is annealed."""
+
+    def __post_init__(self) -> None:
+        check_number("spread", self.spread)
 
     def members(self, setup: Setup) -> list[Member]:
         return [self.adjusted(setup).changed(recipe={"track_weights": True}).all_vs_all()]
@@ -42,7 +48,10 @@ class Tradi(Method):
         def draw() -> dict[str, Tensor]:
             return {
                 name: sample_weight(
-                    weight.cpu(), tracked[f"mean.{name}"], tracked[f"variance.{name}"], draws
+                    weight.cpu(),
+                    tracked[f"mean.{name}"],
+                    self.spread**2 * tracked[f"variance.{name}"],
+                    draws,
                 )
                 for name, weight in trained.body.named_parameters()
                 if f"mean.{name}" in tracked

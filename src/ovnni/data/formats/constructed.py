@@ -10,6 +10,7 @@ from filelock import FileLock
 from torch import Generator, Tensor
 
 from ovnni import seeds
+from ovnni.data.formats.glyphs import rendered_letters
 from ovnni.data.split import Split
 from ovnni.digests import digest
 from ovnni.files import atomic_write
@@ -88,6 +89,7 @@ GENERATED: dict[str, Callable[[Tensor, int, Generator], Tensor]] = {
     "independent_pixels": independent_pixels,
     "pseudo_mnist_1": partial(pseudo_digits, updates=1000),
     "pseudo_mnist_2": partial(pseudo_digits, updates=1500),
+    "rendered_letters": rendered_letters,
 }
 
 
