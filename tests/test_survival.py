@@ -112,7 +112,7 @@ def test_a_state_that_is_written_while_training_goes_on_is_that_of_its_epoch(tmp
         if epoch == 3:
             assert is_writing.wait(60)
 
-    def stepped(_):
+    def stepped(*_):
         if is_writing.is_set():
             has_trained_on.set()
             raise Crash
@@ -122,7 +122,7 @@ def test_a_state_that_is_written_while_training_goes_on_is_that_of_its_epoch(tmp
         patch.setattr(checkpoint, "MOST_SECONDS_BETWEEN_SAVES", 0)
         patch.setattr(checkpoint, "write_entry", late_write)
         patch.setattr(Watcher, "epoch_ended", epoch_ended)
-        patch.setattr(Watcher, "stepped", stepped)
+        patch.setattr(checkpoint.EpochCheckpoint, "on_train_batch_end", stepped)
         with pytest.raises(Crash):
             train(tmp_path, *overrides)
     run = train(tmp_path, *overrides)
