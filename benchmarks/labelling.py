@@ -26,7 +26,7 @@ from ovnni.review.doubtful_labels import label_doubts
 from ovnni.review.suggestions import suggest
 from ovnni.runner import Runner
 from ovnni.store.members import Store
-from ovnni.suggesting import score_pool
+from ovnni.suggesting import score_pool, training_embeddings
 from ovnni.training.job import Workshop
 from ovnni.training.plan import make_plan
 from ovnni.training.scheduler import train
@@ -93,9 +93,9 @@ def one_seed(
         right = accuracy(features(grown), grown.labels, features(scored), scored.labels)
         return picks_until_both(pool.labels[order], missing), right
 
-    suggested = outcome(
-        torch.tensor(suggest(embeddings, certainty, certainty < model.threshold, 100).indices)
-    )
+    unknown = certainty < model.threshold
+    picks, _ = suggest(embeddings, certainty, unknown, 100, training_embeddings(model))
+    suggested = outcome(torch.tensor(picks))
     at_random = np.mean([outcome(torch.randperm(len(pool), generator=draws)) for _ in range(40)], 0)
 
     flips = round(FLIPPED * len(images))

@@ -182,3 +182,13 @@ def test_suggest_names_unknown_images_first(trunk_run, tmp_path):
     rows = read_csv(tmp_path / "out/suggestions.csv")
     assert (outcome.status, len(rows), rows[0]["new_class"]) == (0, 6, "1")
     assert "/yellow/" in rows[0]["file"]
+
+
+def test_a_class_without_labels_is_suggested_though_the_model_is_sure_of_it():
+    draws, kinds = torch.manual_seed(0), torch.arange(330) % 6
+    embeddings = torch.eye(16)[kinds] + 0.1 * torch.randn(330, 16, generator=draws)
+    certainty = torch.randn(300, generator=draws) + (kinds[:300] == 5)
+    labelled = embeddings[300:][kinds[300:] != 5]
+    picks, _ = suggest(embeddings[:300], certainty, certainty < -9, 300, labelled)
+    assert kinds[picks[0]] == 5
+    assert sorted(picks) == list(range(300))

@@ -13,6 +13,7 @@ from ovnni.predictors.calibration import fit_class_levels, fit_confidence_map, t
 from ovnni.predictors.rule import Rule
 from ovnni.training.watcher import Watcher
 from running import SMALL_TRUNK, stored_members, train
+from running import ovnni as command
 
 ON_PETS = (
     "dataset=folder",
@@ -160,3 +161,7 @@ def test_kernel_ovnni_draws_edges_within_a_trunks_patches(tmp_path):
     )
     assert run.results["kernel_ovnni", "", "miou"] > 0.9
     assert run.results["mcp", "", "miou"] < 0.7
+
+    assert command("predict", run.out, "stripes/test/images", "--out", "maps").status == 0
+    (answer,) = ovnni.load(run.out).predict([tmp_path / "stripes/test/images/5.png"])
+    assert (answer.labels == mask).mean() > 0.95

@@ -13,6 +13,10 @@ def is_known(labels: Tensor) -> Tensor:
     return labels >= 0
 
 
+def enet_class_weights(shares: Tensor) -> Tensor:
+    return 1 / (1.02 + shares).log()
+
+
 def resize_labels(labels: Tensor, size: Sequence[int]) -> Tensor:
     """(B, H, W) -> (B, *size), by the label at each cell's centre. (B,) passes unchanged."""
     if tuple(labels.shape[1:]) == tuple(size):

@@ -197,9 +197,6 @@ class Objective:
     """One-vs-all: the positive class of each output."""
     unlabelled_negative: bool = False
     """The ablation in which void and held-out pixels are negatives."""
-    cells: int = 0
-    """A head divides each position of a trunk's map into this many cells each way, and has an
-    output for each class and cell."""
 
 
 @dataclass(frozen=True, eq=False)

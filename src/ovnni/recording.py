@@ -52,10 +52,10 @@ def about_training(
     embeddings = runner.embeddings(network, searched, preprocessing)
     pictures = TrainingPictures.of(searched, embeddings, benchmark.classes, preprocessing)
     if train.has_masks:
-        classes = len(benchmark.classes)
-        if not network.trunk or network.blueprint.outputs % classes:
-            return Training(pictures)
-        return Training(pictures, mask_doubts(train, network, classes, preprocessing, runner))
+        is_head = network.trunk and network.blueprint.outputs == len(benchmark.classes)
+        return Training(
+            pictures, mask_doubts(train, network, preprocessing, runner) if is_head else None
+        )
     if setup.trunk and setup.trunk.parent:  # An adapted trunk has learnt the wrong labels too.
         network = runner.network(setup.trunk.parent)
     labelled = Split.joined([benchmark.train, held_back(benchmark)])

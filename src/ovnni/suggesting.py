@@ -14,6 +14,7 @@ from ovnni.devices.hardware import float_settings
 from ovnni.errors import OvnniError, bullets, check_number
 from ovnni.files import write_text
 from ovnni.inference.model import Model
+from ovnni.methods.kernel_ovnni import KernelOvnniRule
 from ovnni.prediction import resize_maps
 from ovnni.progress import Progress
 from ovnni.report.templates import TEMPLATES
@@ -42,7 +43,7 @@ def write_suggestions(model: Model, pool: Path, count: int, out: Path, progress:
         model, split, Runner(model.device, progress=progress)
     )
     unknown, confidence = certainty < model.threshold, model.rule.confidence(certainty)
-    picks, clusters = suggest(embeddings, certainty, unknown, count)
+    picks, clusters = suggest(embeddings, certainty, unknown, count, training_embeddings(model))
 
     def row(index: int) -> list[Any]:
         file, cluster = normalised_name(str(split.sources[index])), int(clusters[index])
@@ -84,6 +85,13 @@ def write_suggestions(model: Model, pool: Path, count: int, out: Path, progress:
     page = TEMPLATES.get_template("suggestions.html.jinja").render(galleries=galleries)
     write_text(out / "suggestions.html", page)
     return len(members)
+
+
+def training_embeddings(model: Model) -> Tensor | None:
+    """Those that a `kernel_ovnni` classifier keeps, with every class among the first. A segmenter's
+    are of single positions, and do not compare with an image's."""
+    banks = (each.bank for each in model.modules() if isinstance(each, KernelOvnniRule))
+    return None if model.is_segmentation else next((bank.cpu() for bank in banks), None)
 
 
 @torch.no_grad()

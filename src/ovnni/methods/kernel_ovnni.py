@@ -12,7 +12,7 @@ For pixels, positions that look alike share their novelty, since an unknown obje
 over, and z comes from a head that tells apart the cells within each of the trunk's patches.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 import torch
@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ovnni.errors import check_number
-from ovnni.member import Member, Objective
+from ovnni.labels import enet_class_weights
 from ovnni.methods.detectors.mahalanobis import class_means_and_whitening, squared_distances
 from ovnni.methods.method import Method, register
 from ovnni.methods.ovnni import equation_2
@@ -85,6 +85,7 @@ class KernelOvnniRule(Rule, saved_as="kernel_ovnni"):
     same_in_folds = ("offset",)
     bank: Tensor
     coefficients: Tensor
+    log_class_weights: Tensor
     late_centre: Tensor
     late_means: Tensor
     late_whitening: Tensor
@@ -97,6 +98,7 @@ class KernelOvnniRule(Rule, saved_as="kernel_ovnni"):
         bank: Tensor,
         coefficients: Tensor,
         gamma: float,
+        log_class_weights: Tensor,
         late_centre: Tensor,
         late_means: Tensor,
         late_whitening: Tensor,
@@ -111,6 +113,7 @@ class KernelOvnniRule(Rule, saved_as="kernel_ovnni"):
         self.early_weight, self.logit_weight = early_weight, logit_weight
         self.register_buffer("bank", bank)
         self.register_buffer("coefficients", coefficients)
+        self.register_buffer("log_class_weights", log_class_weights)
         self.register_buffer("late_centre", late_centre)
         self.register_buffer("late_means", late_means)
         self.register_buffer("late_whitening", late_whitening)
@@ -138,7 +141,8 @@ class KernelOvnniRule(Rule, saved_as="kernel_ovnni"):
         top = one_vs_all.amax(1, keepdim=True)
         shared = shared_among_alike(top, late - self.late_centre[:, None, None])
         one_vs_all = resize_maps(one_vs_all - top + shared, logits.shape[2:])
-        return equation_2(one_vs_all, logits.log_softmax(1))
+        unweighted = logits - self.log_class_weights[:, None, None]
+        return equation_2(one_vs_all, unweighted.log_softmax(1))
 
 
 def _log_distance(features: Tensor, means: Tensor, whitening: Tensor) -> Tensor:
@@ -160,15 +164,17 @@ class KernelOvnni(Method):
         for name in IMAGE_WEIGHTS:
             check_number(name, getattr(self, name) or 0)
 
-    def members(self, setup: Setup) -> list[Member]:
-        setup, cells = self.adjusted(setup), 1
-        if setup.trunk and setup.benchmark.is_segmentation and not setup.given:
-            patch = setup.benchmark.preprocessing.size[0] / setup.trunk.feature_shape[1]
-            cells = min(MOST_CELLS, round(patch / CELL_PIXELS))
-        if cells <= 1:
-            return [setup.all_vs_all()]
-        objective = Objective("all_vs_all", cells=cells)
-        return [setup.member("all-vs-all in cells", objective, setup.classes * cells**2)]
+    def adjusted(self, setup: Setup) -> Setup:
+        setup, trunk = super().adjusted(setup), setup.trunk
+        if not trunk or setup.given or not setup.benchmark.is_segmentation:
+            return setup
+        patch = setup.benchmark.preprocessing.size[0] / trunk.feature_shape[1]
+        cells = min(MOST_CELLS, round(patch / CELL_PIXELS))
+        return (
+            replace(setup, label=f"{setup.label}fine ").changed({"cells": cells})
+            if cells > 1
+            else setup
+        )
 
     def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
         (network,) = networks
@@ -190,6 +196,7 @@ class KernelOvnni(Method):
             bank,
             kernel_weight * coefficients,
             gamma,
+            self._log_class_weights(setup),
             late.features.mean(0),
             late_means,
             late_whitening,
@@ -203,6 +210,14 @@ class KernelOvnni(Method):
         typical = rule.one_vs_all(bank, early.features[kept]) + logit_weight * logits
         rule.offset = float(typical.amax(1).median())
         return rule
+
+    def _log_class_weights(self, setup: Setup) -> Tensor:
+        """Those of the head's loss. The regression already favours rare classes, and with both
+        their regions would swell."""
+        if not self.adjusted(setup).recipe.class_weights or setup.given:
+            return torch.zeros(setup.classes)
+        counts = setup.benchmark.class_counts.clamp(min=1)
+        return enet_class_weights(counts / counts.sum()).log()
 
 
 def _gaussians(rows: Rows) -> tuple[Tensor, Tensor]:

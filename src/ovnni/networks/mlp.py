@@ -13,7 +13,8 @@ from ovnni.networks.activations import make_activation
 class Mlp(nn.Module):
     """Linear, BatchNorm, activation, dropout. `activation` is the last hidden layer's; the
     others are ReLU. BatchNorm comes before the activation: after it, OVNNI misses far outliers.
-    A head with `first_features` reads only so many of its input's channels."""
+    A head with `first_features` reads only so many of its input's channels. One with `cells`
+    divides each position into so many each way, and has an output for each class and cell."""
 
     def __init__(
         self,
@@ -24,6 +25,7 @@ class Mlp(nn.Module):
         batch_norm: bool = False,
         dropout: float = 0,
         first_features: int | None = None,
+        cells: int = 1,
     ) -> None:
         super().__init__()
         check_number("architecture.dropout", dropout, below=1)
@@ -39,7 +41,7 @@ class Mlp(nn.Module):
             self.layers.append(make_activation(activation if depth == len(hidden) else "relu"))
             if dropout:
                 self.layers.append(nn.Dropout(dropout))
-        self.layers.append(nn.Linear(widths[-1], outputs))
+        self.layers.append(nn.Linear(widths[-1], outputs * cells**2))
 
     def forward(self, inputs: Tensor) -> Tensor:
         """(B, C, H, W) -> (B, K), or per position (B, C, ...) -> (B, K, ...)."""

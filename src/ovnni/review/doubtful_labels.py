@@ -45,13 +45,13 @@ def label_doubts(split: Split, embeddings: Tensor, classes: int) -> Doubts:
 
 
 def mask_doubts(
-    split: Split, head: Network, classes: int, preprocessing: Preprocessing, runner: Runner
+    split: Split, head: Network, preprocessing: Preprocessing, runner: Runner
 ) -> Doubts:
     """A head is too small to learn a wrong mask by heart, so it goes on disagreeing with it."""
     split = split[torch.arange(0, len(split), 1 + (len(split) - 1) // MAX_MASKS)]
     shares, likelier = [], []
     for indices, outputs in runner.outputs(head, split, preprocessing):
-        predicted = argmax_classes(spread_cells(outputs.logits, classes))[:, 0].cpu()
+        predicted = argmax_classes(spread_cells(outputs.logits, head.blueprint.outputs))[:, 0].cpu()
         for truth, labels in zip(
             split.read_labels(indices, predicted.shape[1:]), predicted, strict=True
         ):

@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-MAX_CANDIDATES = 4000
+MAX_CANDIDATES = 3000
 """Of a larger pool, only the least certain are compared."""
-NEIGHBOURS = 10
+MAX_LABELLED = 1000
+NEIGHBOURS = 20
+WALKING_ON = 0.85
+"""The chance that a walk takes another step."""
+WALKS = 16
+"""From each image. It counts as covered if any of them reaches a labelled one."""
 MIN_CLUSTER = 3
-SHARPNESS = 6
-"""How strongly the least certain images are preferred."""
 CLUSTER_DISTANCE = 0.7
 """The mean cosine distance up to which two groups of unknowns are one."""
 
@@ -23,31 +26,55 @@ class Suggestions(NamedTuple):
     """(N,): each image's candidate new class, from 1 for the largest, or 0 for none."""
 
 
-def suggest(embeddings: Tensor, certainty: Tensor, unknown: Tensor, count: int) -> Suggestions:
-    """Greedily takes the image that best stands for the uncertain ones that nothing stands for yet.
-    So picks are uncertain, typical of their kind rather than odd, and varied."""
-    candidates = certainty.argsort(stable=True)[: max(MAX_CANDIDATES, count)]
-    directions = F.normalize(embeddings[candidates].float() - embeddings.float().mean(0))
-    similarity = directions @ directions.T
-    ranks = torch.arange(len(candidates)) / len(certainty)
-    need = (1 - ranks) ** SHARPNESS
-    # A new class is uncertain throughout, where a known class has only a few uncertain images.
-    nearest = similarity.topk(min(NEIGHBOURS, len(candidates))).indices
-    need = need[nearest].mean(1).sqrt() * need.sqrt()
+def suggest(
+    embeddings: Tensor,
+    certainty: Tensor,
+    unknown: Tensor,
+    count: int,
+    labelled: Tensor | None = None,
+) -> Suggestions:
+    """An image needs a label if it is uncertain, and if random walks from it over look-alikes
+    seldom reach a labelled image. Each pick is the one that meets the most need, and then counts as
+    labelled. So picks are uncertain, typical of their kind rather than odd, and varied, and a new
+    class is found even where the model is sure of it.
 
-    closest = torch.zeros(len(candidates))
+    `labelled` are training images' embeddings, if the model holds any."""
+    candidates = certainty.argsort(stable=True)[: max(MAX_CANDIDATES, count)]
+    size, centre = len(candidates), embeddings.float().mean(0)
+    nodes = embeddings[candidates].float()
+    if labelled is not None:
+        nodes = torch.cat([nodes, labelled[:MAX_LABELLED].float()])
+    directions = F.normalize(nodes - centre)
+    reaching = _chances_of_reaching(directions)[:size]
+
+    # Logarithms, since many labelled images leave little need anywhere.
+    log_missing = WALKS * (-reaching.clamp(max=1 - 1e-6)).log1p()
+    log_need = (1 - torch.arange(size) / len(certainty)).log() + log_missing[:, size:].sum(1)
+    reaching = reaching[:, :size].contiguous()
     picks: list[int] = []
-    for _ in range(min(count, len(candidates))):
-        # An early pick stands for its whole kind, and a later one only for its neighbours.
-        covered = closest * (1 + 1.5 * 0.95 ** len(picks))
-        gains = (similarity - covered).clamp_(min=0) @ need * need.sqrt()
+    for _ in range(min(count, size)):
+        need = log_need.softmax(0)
+        gains = need @ reaching * need.sqrt()
         gains[picks] = -1
         picks.append(int(gains.argmax()))
-        closest = closest.maximum(similarity[picks[-1]])
+        log_need += log_missing[:, picks[-1]]
+        log_need[picks[-1]] = -torch.inf
+
+    directions = directions[:size]
     clusters = torch.zeros(len(certainty), dtype=torch.int64)
     is_unknown = unknown[candidates]
     clusters[candidates[is_unknown]] = _clusters(directions[is_unknown])
     return Suggestions(candidates[picks].tolist(), clusters)
+
+
+def _chances_of_reaching(directions: Tensor) -> Tensor:
+    """(N, N): that a walk from the row's image passes the column's before it stops."""
+    similarity = (directions @ directions.T).fill_diagonal_(-1)
+    cosines, nearest = similarity.topk(min(NEIGHBOURS, len(directions)))
+    links = torch.zeros_like(similarity).scatter(1, nearest, cosines.clamp(min=0.01) ** 3)
+    steps = F.normalize(links + links.T, p=1)
+    visits = torch.linalg.inv(torch.eye(len(steps)) - WALKING_ON * steps)
+    return visits / visits.diagonal()
 
 
 def _clusters(directions: Tensor) -> Tensor:

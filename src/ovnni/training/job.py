@@ -235,9 +235,9 @@ def _source(member: Member, split: Split, workshop: Workshop) -> Images | Featur
         return Images(workshop.resident(split, preprocessing, runner.device), preprocessing)
     features = runner.features(member.trunk, split, preprocessing)
     chunks, objective = torch.arange(len(split)).split(256), member.objective
-    if objective.cells:
+    if cells := member.blueprint.architecture.options.get("cells"):
         grid = member.trunk.feature_shape[1:]
-        by_chunk = [_cell_labels(split, each, grid, objective.cells) for each in chunks]
+        by_chunk = [_cell_labels(split, each, grid, cells) for each in chunks]
         labels = torch.cat(by_chunk)
         is_used = is_known(labels).any(1)
     else:

@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import LambdaLR
 
 from ovnni.errors import OvnniError
+from ovnni.labels import enet_class_weights
 from ovnni.member import SINE_INIT, Init, Recipe
 from ovnni.networks.activations import Sine
 from ovnni.networks.initialisation import initialise
@@ -173,7 +174,7 @@ class EnsembleClassifier(PackModule):
         if recipe.class_weights:
             if class_shares is None:
                 raise OvnniError("recipe.class_weights needs class_shares.")
-            weights = objectives.enet_class_weights(class_shares)
+            weights = enet_class_weights(class_shares)
         self.register_buffer("class_weights", weights, persistent=False)
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -22,10 +22,6 @@ def _weighted(losses: Tensor, weights: Tensor) -> Loss:
     return Loss((losses * weights).flatten(1).sum(1), weights.sum())
 
 
-def enet_class_weights(shares: Tensor) -> Tensor:
-    return 1 / torch.log(1.02 + shares)
-
-
 def cross_entropy(
     logits: Tensor, labels: Tensor, class_weights: Tensor, smoothing: float = 0
 ) -> Loss:
