@@ -22,21 +22,34 @@ COLUMNS = ("accuracy", "auroc", "aupr", "known_kept", "outliers_accepted", "ece"
 OF_OUTLIERS = ("auroc", "aupr", "outliers_accepted")
 
 
-def run(task: dict[str, str], fields: Path, out: Path, overrides: list[str]) -> Path:
-    held_out = task["held_out"].split()
-    folder = out / f"{task['set']}-{held_out[0]}"
+def read_tasks(fields: Path, use: str, dataset: str) -> list[dict[str, str]]:
+    with (fields / "tasks.csv").open() as file:
+        return [
+            row for row in csv.DictReader(file) if (row["use"], row["dataset"]) == (use, dataset)
+        ]
+
+
+def train_once(folder: Path, overrides: list[str]) -> Path:
     if not (folder / "run.json").exists():
-        command = [sys.executable, "-m", "src.train", f"dataset={task['dataset']}", *overrides]
-        command += [f"dataset.root={fields / task['set']}", f"paths.store={out / 'store'}"]
-        command += [f"dataset.held_out=[{','.join(held_out)}]", "--out", str(folder)]
-        if task["use"] == "development":
-            command.append("dataset.development=true")
+        command = [sys.executable, "-m", "src.train", *overrides, "--out", str(folder)]
         started = time.monotonic()
         subprocess.run(
             command, cwd=Path(__file__).parents[1], check=True, stdout=subprocess.DEVNULL
         )
         (folder / "seconds.txt").write_text(f"{time.monotonic() - started:.0f}")
     return folder
+
+
+def run(task: dict[str, str], fields: Path, out: Path, overrides: list[str]) -> Path:
+    held_out = task["held_out"].split()
+    settings = [
+        f"dataset={task['dataset']}",
+        f"dataset.root={fields / task['set']}",
+        f"dataset.held_out=[{','.join(held_out)}]",
+        f"dataset.development={task['use'] == 'development'}",
+        f"paths.store={out / 'store'}",
+    ]
+    return train_once(out / f"{task['set']}-{held_out[0]}", [*settings, *overrides])
 
 
 def figures(record: RunRecord, method: str) -> list[float]:
@@ -58,9 +71,7 @@ def main() -> None:
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_intermixed_args()
     fields, out = options.fields.resolve(), options.out.resolve() / options.use
-    with (fields / "tasks.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    tasks = [row for row in rows if (row["use"], row["dataset"]) == (options.use, options.dataset)]
+    tasks = read_tasks(fields, options.use, options.dataset)
 
     print(" " * 34 + "".join(f"{name[-9:]:>10}" for name in COLUMNS))
     by_method = defaultdict(list)

@@ -2,7 +2,6 @@
 images a class, and how many flipped labels are among those doubted most. Means of three seeds."""
 
 import argparse
-import csv
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import torch
 from hydra import compose, initialize_config_dir
 from torch import Tensor
 
+from fields import read_tasks
 from ovnni.cli.known_settings import CONF
 from ovnni.cli.settings import read_experiment
 from ovnni.cli.train import resolve
@@ -19,7 +19,7 @@ from ovnni.devices.hardware import Hardware
 from ovnni.experiment import make_setup
 from ovnni.fitting import fit
 from ovnni.methods import Setup
-from ovnni.methods.kernel_ovnni import fit_regression, kernel
+from ovnni.methods.evidence import fit_regression, kernel
 from ovnni.predictors.calibration import with_threshold
 from ovnni.process import prepare_process
 from ovnni.review.doubtful_labels import label_doubts
@@ -119,12 +119,7 @@ def main() -> None:
     parser.add_argument("--store", type=Path, default=Path("store"))
     options = parser.parse_args()
     prepare_process()
-    with (options.fields / "tasks.csv").open() as file:
-        tasks = [
-            row
-            for row in csv.DictReader(file)
-            if (row["dataset"], row["use"]) == ("folder", options.use)
-        ]
+    tasks = read_tasks(options.fields, options.use, "folder")
     print(
         f"{'':24}picks until both    accuracy at {PICKS} picks   flips\n{'':24}suggest   random   "
         "suggest    random   found"

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 from scipy.stats import entropy
-from sklearn.covariance import LedoitWolf, ShrunkCovariance
+from sklearn.covariance import LedoitWolf, ShrunkCovariance, shrunk_covariance
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.svm import OneClassSVM
 from torch import nn
@@ -22,8 +22,9 @@ from ovnni.methods.detectors.max_logit import MaxLogit
 from ovnni.methods.detectors.ocsvm import OneClassSvm
 from ovnni.methods.detectors.vim import Vim
 from ovnni.methods.ensembles import FLOOR, EnsembleRule, EntropyRule
+from ovnni.methods.evidence import Evidence, Weights, fit_regression, kernel
 from ovnni.methods.fast_ovnni import FastOvnniRule
-from ovnni.methods.kernel_ovnni import fit_regression, kernel, shared_among_alike
+from ovnni.methods.kernel_ovnni import shared_among_alike
 from ovnni.methods.mc_dropout import McDropoutRule
 from ovnni.methods.odin import OdinRule
 from ovnni.methods.ovnni import equation_2
@@ -209,3 +210,20 @@ def test_positions_that_look_alike_share_their_values():
     features = torch.tensor([[3.0, 0], [1, 0], [0, 2], [-1, 0]]).T.reshape(1, 2, 2, 2)
     shared = shared_among_alike(torch.tensor([[[[0.0, 4], [7, -5]]]]), features)
     assert shared.flatten().tolist() == pytest.approx([2, 2, 7, -5], abs=2e-3)
+
+
+def test_the_evidences_distances_are_scipys():
+    draws, labels = torch.manual_seed(0), torch.tensor([0] * 30 + [1] * 10 + [3] * 20)
+    features = torch.randn(60, 5, generator=draws) + 2 * torch.randn(4, 5, generator=draws)[labels]
+    queries = 3 * torch.randn(7, 5, generator=draws)
+    means = torch.stack([features[labels == label].mean(0) for label in labels])
+    within = shrunk_covariance(np.cov((features - means).T, bias=True), 0.2)
+    total = within + np.cov(means.T, bias=True)
+    nearest, to_all = (
+        cdist(queries, centres, "mahalanobis", VI=np.linalg.inv(covariance)).min(1) ** 2
+        for centres, covariance in [(means, within), (features.mean(0, keepdim=True), total)]
+    )
+    rows = Rows(features, features, labels, None)
+    evidence = Evidence.fitted(rows, torch.arange(60), 4, Weights(0, 2, 3)).of(queries)
+    expected = -2 * np.log(nearest) - 3 * np.log(nearest / to_all)
+    assert evidence[:, 0].tolist() == pytest.approx(expected, abs=5e-3)

@@ -1,5 +1,7 @@
-kernel_ovnni: # null is 10, 2.5 and 0 for images, and 6, 1 and 0.1 for pixels.
-  kernel_weight: null
-  early_weight: null # Of the distance in the trunk's early layers.
-  logit_weight: null
+kernel_ovnni: # A weight that is null has its usual value for images, or for pixels.
+  kernel_weight: null # 10, or 6
+  early_kernel_weight: null # 4, or 0
+  early_weight: null # 2.5, or 1: of the distance in the trunk's early layers.
+  ratio_weight: null # 4, or 0
+  logit_weight: null # 0, or 0.1
   samples: 3000 # Training features that the regression keeps.

@@ -90,8 +90,12 @@ def write_suggestions(model: Model, pool: Path, count: int, out: Path, progress:
 def training_embeddings(model: Model) -> Tensor | None:
     """Those that a `kernel_ovnni` classifier keeps, with every class among the first. A segmenter's
     are of single positions, and do not compare with an image's."""
-    banks = (each.bank for each in model.modules() if isinstance(each, KernelOvnniRule))
-    return None if model.is_segmentation else next((bank.cpu() for bank in banks), None)
+    banks = (each.late.bank for each in model.modules() if isinstance(each, KernelOvnniRule))
+    return (
+        None
+        if model.is_segmentation
+        else next((bank.cpu() for bank in banks if bank is not None), None)
+    )
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from ovnni.data.split import Split
 from ovnni.labels import is_known
-from ovnni.methods.kernel_ovnni import balanced_rows, kernel, kernel_width
+from ovnni.methods.evidence import balanced_rows, kernel, kernel_width
 from ovnni.networks.network import Network
 from ovnni.prediction import spread_cells
 from ovnni.predictors.rule import argmax_classes

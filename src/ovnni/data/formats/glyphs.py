@@ -39,7 +39,7 @@ def rendered_letters(train: Tensor, count: int, generator: Generator) -> Tensor:
             fill=255,
             font=_font(FONTS[int(font * len(FONTS))]),
             anchor="mm",
-            stroke_width=int(4 * weight**2),
+            stroke_width=int(7 * weight**2),
         )
         glyph = canvas.crop(canvas.getbbox())
         across = glyph.width * (0.4 + 0.8 * stretch)

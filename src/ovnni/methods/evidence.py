@@ -1,0 +1,133 @@
+"""What one kind of features says for each class: kernel ridge regression, less a distance.
+
+    a r_j - b log M - g log(M / T)
+
+r_j is the regression's estimate of "is class j", which falls to 0 away from the training data. M is
+the squared Mahalanobis distance to the nearest class, and T that to all training data as one
+Gaussian. Odd lighting or an odd backdrop raises both, so their ratio forgives it.
+"""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ovnni.methods.detectors.mahalanobis import class_means_and_whitening
+from ovnni.methods.reader import Rows
+from ovnni.predictors.rule import Rule
+from ovnni.seeds import generator
+
+GAUSSIAN_ROWS = 20_000
+SHRINKAGE = 0.2
+RIDGE = 0.02
+
+
+class Weights(NamedTuple):
+    kernel: float
+    distance: float
+    ratio: float
+
+
+def kernel(queries: Tensor, bank: Tensor, gamma: float) -> Tensor:
+    """(N, D) and (M, D) -> (N, M): exp(-gamma |query - bank|^2)."""
+    squares = queries.square().sum(1, keepdim=True) - 2 * queries @ bank.T + bank.square().sum(1)
+    return (-gamma * squares.clamp(min=0)).exp()
+
+
+def kernel_width(bank: Tensor) -> float:
+    """gamma: 2 over the median squared distance within the bank."""
+    return 2 / max(float(torch.pdist(bank[:: 1 + len(bank) // 1000]).square().median()), 1e-6)
+
+
+def fit_regression(bank: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, float]:
+    """The coefficients (M, K), and gamma."""
+    gamma = kernel_width(bank)
+    gram = kernel(bank, bank, gamma).double() + RIDGE * torch.eye(len(bank))
+    return torch.linalg.solve(gram, F.one_hot(labels, classes).double()).float(), gamma
+
+
+def balanced_rows(labels: Tensor, most: int) -> Tensor:
+    """Seeded indices, with as many of each class as the rare ones allow."""
+    order = torch.randperm(len(labels), generator=generator("bank"))
+    rank_in_class = torch.empty_like(order)
+    for label in labels.unique():
+        rows = order[labels[order] == label]
+        rank_in_class[rows] = torch.arange(len(rows))
+    return rank_in_class.argsort(stable=True)[:most]
+
+
+class Evidence(Rule, saved_as="evidence"):
+    """A part of a rule, which is saved as one. `whitening` makes the classes' shared covariance the
+    identity, and `means` are whitened. With z whitened too, T is |z|^2 - |z `between`|^2."""
+
+    bank: Tensor | None
+    coefficients: Tensor | None
+    centre: Tensor
+    whitening: Tensor
+    means: Tensor
+    between: Tensor
+
+    def __init__(
+        self,
+        bank: Tensor | None,
+        coefficients: Tensor | None,
+        gamma: float,
+        centre: Tensor,
+        whitening: Tensor,
+        means: Tensor,
+        between: Tensor,
+        distance_weight: float,
+        ratio_weight: float,
+    ) -> None:
+        super().__init__()
+        self.gamma, self.distance_weight, self.ratio_weight = gamma, distance_weight, ratio_weight
+        self.register_buffer("bank", bank)
+        self.register_buffer("coefficients", coefficients)
+        self.register_buffer("centre", centre)
+        self.register_buffer("whitening", whitening)
+        self.register_buffer("means", means)
+        self.register_buffer("between", between)
+
+    @classmethod
+    def fitted(cls, rows: Rows, banked: Tensor, classes: int, weights: Weights) -> Self:
+        """The regression keeps the rows `banked`."""
+        bank, coefficients, gamma = None, None, 0.0
+        if weights.kernel:
+            bank = rows.features[banked]
+            coefficients, gamma = fit_regression(bank, rows.labels[banked], classes)
+            coefficients = weights.kernel * coefficients
+        sample = rows.at_most(GAUSSIAN_ROWS)
+        means, whitening = class_means_and_whitening(sample.features, sample.labels, SHRINKAGE)
+        centre = sample.features.mean(0)
+        means = (means - centre) @ whitening
+        shares = sample.labels.unique(return_counts=True)[1] / len(sample.labels)
+        _, spreads, axes = torch.linalg.svd(means * shares.sqrt()[:, None], full_matrices=False)
+        between = axes.T * spreads / (1 + spreads.square()).sqrt()
+        return cls(
+            bank,
+            coefficients,
+            gamma,
+            centre,
+            whitening,
+            means,
+            between,
+            weights.distance,
+            weights.ratio,
+        )
+
+    def of(self, features: Tensor) -> Tensor:
+        """(N, D) -> (N, K), or without a regression (N, 1)."""
+        whitened = (features - self.centre) @ self.whitening
+        squares = whitened.square().sum(1, keepdim=True)
+        to_classes = squares - 2 * whitened @ self.means.T + self.means.square().sum(1)
+        to_nearest = _log(to_classes.amin(1, keepdim=True))
+        to_all = _log(squares - (whitened @ self.between).square().sum(1, keepdim=True))
+        evidence = -self.distance_weight * to_nearest - self.ratio_weight * (to_nearest - to_all)
+        if self.bank is None or self.coefficients is None:
+            return evidence
+        return evidence + kernel(features, self.bank, self.gamma) @ self.coefficients
+
+
+def _log(squared_distances: Tensor) -> Tensor:
+    return (squared_distances.clamp(min=0) + 1e-3).log()
