@@ -23,7 +23,13 @@ CAMVID = ["+experiment=camvid_fast", "dataset.limit=40", "recipe.steps=200", FOR
 def aurocs(folders: list[Path]) -> np.ndarray:
     """Each method's mean, or NaN if it was not run."""
     records = [RunRecord.load(folder) for folder in folders]
-    by_run = [[each.value(m, "auroc", each.outlier_sets[0]) for m in METHODS] for each in records]
+    by_run = [
+        [
+            each.value(m, "auroc", each.outlier_sets[0]) if m in each.costs else np.nan
+            for m in METHODS
+        ]
+        for each in records
+    ]
     return 100 * np.mean(by_run, 0)
 
 

@@ -54,6 +54,7 @@ recipe:
   learning_rate: 1.0e-3
   schedule: one_cycle # constant, cosine, warm_cosine, one_cycle or polynomial
   weight_decay: 0
+  one_vs_all_decay: null # The weight decay of one-vs-all members, if it differs.
   decay_to_init: 0
   class_weights: false
   adversarial: 0

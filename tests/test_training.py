@@ -236,6 +236,13 @@ def test_a_key_covers_what_changes_the_weights():
     assert len({each.on_features().one_vs_all()[0].key for each in variants[:7]}) == 7
 
 
+def test_one_vs_all_members_can_have_a_decay_of_their_own():
+    plain = digit_setup()
+    apart, both = (plain.changed(recipe={name: 3}) for name in ("one_vs_all_decay", "weight_decay"))
+    assert apart.all_vs_all() == plain.all_vs_all() != both.all_vs_all()
+    assert apart.one_vs_all() == both.one_vs_all() != plain.one_vs_all()
+
+
 def test_a_key_covers_nothing_else():
     setup = digit_setup()
     same = [

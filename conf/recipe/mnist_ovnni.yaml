@@ -3,4 +3,5 @@ epochs: 6
 optimizer: adamw
 learning_rate: 3.0e-3
 weight_decay: 0.5
+one_vs_all_decay: 1.5
 augmentation: {shift: 1}

@@ -128,6 +128,8 @@ class Recipe:
     callbacks: tuple[CallbackSetting, ...] = ()
     snapshots: int = 0
     """Gather the weights' moments from so many, for SWAG."""
+    one_vs_all_decay: float | None = field(default=None, compare=False)
+    """Becomes the `weight_decay` of one-vs-all members, and so is in no key itself."""
 
     def __post_init__(self) -> None:
         length = "steps" if self.epochs is None else "epochs"
@@ -135,6 +137,7 @@ class Recipe:
         check_number("recipe.batch_size", self.batch_size, minimum=1, whole=True)
         for name in ("learning_rate", "weight_decay", "decay_to_init", "adversarial"):
             check_number(f"recipe.{name}", getattr(self, name))
+        check_number("recipe.one_vs_all_decay", self.one_vs_all_decay or 0)
         flags = dict.fromkeys(["class_weights", "track_weights", "tf32"], False)
         check_like_defaults("recipe", vars(self), flags)
         check_choice("optimizer", self.optimizer, ["adam", "adamw", "sgd"])

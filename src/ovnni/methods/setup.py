@@ -51,7 +51,10 @@ class Setup:
 
     def one_vs_all(self, *, joint: bool = False, parent: Member | None = None) -> list[Member]:
         """A network for each class, or if `joint` a single one with an output for each."""
-        setup = replace(self, recipe=replace(self.recipe, class_weights=False, adversarial=0))
+        recipe = replace(self.recipe, class_weights=False, adversarial=0)
+        if recipe.one_vs_all_decay is not None:
+            recipe = replace(recipe, weight_decay=recipe.one_vs_all_decay)
+        setup = replace(self, recipe=recipe)
         ablation = self.benchmark.settings.unlabelled == "negative"
         names: dict[tuple[int, ...], str]
         if joint:
@@ -164,7 +167,7 @@ class Setup:
             {"batch_norm": False} if setup.architecture.name == "mlp" else {}
         )
         setup = replace(setup, init=self.large_init, label=f"{setup.label}{activation} ")
-        return setup.changed(options, {"weight_decay": 0})
+        return setup.changed(options, {"weight_decay": 0, "one_vs_all_decay": None})
 
     def survey(self, blueprint: Blueprint) -> Survey:
         architecture = blueprint.architecture
