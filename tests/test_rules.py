@@ -227,3 +227,12 @@ def test_the_evidences_distances_are_scipys():
     evidence = Evidence.fitted(rows, torch.arange(60), 4, Weights(0, 2, 3)).of(queries)
     expected = -2 * np.log(nearest) - 3 * np.log(nearest / to_all)
     assert evidence[:, 0].tolist() == pytest.approx(expected, abs=5e-3)
+
+
+@pytest.mark.parametrize("rows", [7, 11, 12, 40])
+@pytest.mark.parametrize("shrinkage", [0.01, 0.2])
+def test_the_whitening_inverts_the_shrunk_covariance_of_few_rows_or_many(rows, shrinkage):
+    features, labels = torch.randn(rows, 12, generator=torch.manual_seed(0)), torch.arange(rows) % 3
+    means, whitening = class_means_and_whitening(features, labels, shrinkage)
+    covariance = shrunk_covariance(np.cov((features - means[labels]).T, bias=True), shrinkage)
+    assert (whitening @ whitening.T).numpy() @ covariance == pytest.approx(np.eye(12), abs=1e-3)

@@ -1,5 +1,6 @@
 """Related images, which must stay on one side of every split."""
 
+import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ from ovnni.data.benchmark import Corpus
 from ovnni.data.checks import some_of
 from ovnni.data.clips import frames_of_clips
 from ovnni.data.listing import normalised_name
+from ovnni.data.memory import Remembered, remembered
 from ovnni.data.near_copies import Candidates, Thumbnails, look_alikes
 from ovnni.data.split import Split
 from ovnni.errors import OvnniError
@@ -133,8 +135,17 @@ def _subfolder_pairs(
 def _candidates(corpus: Corpus, thumbnails: Thumbnails, sources: Sequence[Any]) -> Candidates:
     inspected = [corpus.findings.inspections.get(source) for source in sources]
     usable = {i: each.thumbnail for i, each in enumerate(inspected) if each and each.thumbnail}
-    among_usable = look_alikes(thumbnails, list(usable.values()))
-    return among_usable._replace(pairs=np.array(list(usable), dtype=np.int64)[among_usable.pairs])
+
+    def search() -> Remembered:
+        content = io.BytesIO()
+        np.savez(content, *look_alikes(thumbnails, list(usable.values())))
+        return None, content.getvalue()
+
+    _, content = remembered(
+        f"look-alikes {thumbnails.digest(usable.values())}", [*sources[:1]], search
+    )
+    pairs, similarity, is_near_copy = np.load(io.BytesIO(content)).values()
+    return Candidates(np.array(list(usable), dtype=np.int64)[pairs], similarity, is_near_copy)
 
 
 def _near_copy_pairs(

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 FINDINGS_VERSION = 1
-"""Raise it when a check comes to find something else in the same file."""
+"""Raise it when a check, or the search for near-copies, comes to find something else."""
 Remembered = tuple[Any, bytes]
 """A JSON value, and bytes."""
 

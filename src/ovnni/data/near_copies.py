@@ -7,8 +7,9 @@ not their detail.
 
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +74,14 @@ class Thumbnails:
         images = torch.frombuffer(content, dtype=torch.uint8).view(-1, 1, SIDE, SIDE).float()
         deviation, mean = torch.std_mean(images, (2, 3), keepdim=True)
         return (images - mean) / (deviation + 1e-6)
+
+    def digest(self, images: Iterable[Thumbnail]) -> str:
+        """Of all that a search among these images depends on."""
+        checksum = sha256()
+        for image in images:
+            self.file.seek(image.row * SIDE**2)
+            checksum.update(self.file.read(SIDE**2) + bytes([image.is_enlarged]))
+        return checksum.hexdigest()
 
     def close(self) -> None:
         self.file.close()

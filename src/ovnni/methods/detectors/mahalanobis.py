@@ -21,17 +21,28 @@ def class_means_and_whitening(
     residuals = features - means[class_of_row]
     if shrinkage is None:
         shrinkage = _ledoit_wolf_shrinkage(residuals)
-    if len(residuals) < residuals.shape[1] / 2:  # The SVD of few rows is much the cheaper.
-        _, singular, transposed = torch.linalg.svd(residuals.double())
-        variances, axes = (
-            F.pad(singular.square(), (0, len(transposed) - len(singular))),
-            transposed.T,
-        )
-    else:
-        variances, axes = torch.linalg.eigh((residuals.T @ residuals).double())
-    variances = torch.lerp(variances, variances.mean(), shrinkage) / len(residuals)
-    floor = 1e-4 * float(variances.mean()) + 1e-12
-    return means, (axes / variances.clamp(min=floor).sqrt()).float()
+    rows, width = residuals.shape
+    if rows < width:
+        return means, _whitening_of_few(residuals.double(), shrinkage).float()
+    variances, axes = torch.linalg.eigh((residuals.T @ residuals).double())
+    deviations = _deviations(variances, variances.mean(), rows, shrinkage)
+    return means, (axes / deviations).float()
+
+
+def _whitening_of_few(residuals: Tensor, shrinkage: float) -> Tensor:
+    """From the rows' Gram matrix, which is the smaller. All other directions share one
+    deviation."""
+    rows, width = residuals.shape
+    squares, mixtures = torch.linalg.eigh(residuals @ residuals.T)
+    axes, mean = F.normalize(residuals.T @ mixtures, dim=0), squares.sum() / width
+    along, elsewhere = (_deviations(each, mean, rows, shrinkage) for each in (squares, 0 * mean))
+    return torch.eye(width) / elsewhere + axes * (1 / along - 1 / elsewhere) @ axes.T
+
+
+def _deviations(squares: Tensor, mean_square: Tensor, rows: int, shrinkage: float) -> Tensor:
+    """Of directions along which the rows' squares sum to `squares`."""
+    variances = torch.lerp(squares, mean_square, shrinkage) / rows
+    return variances.clamp(min=1e-4 * float(mean_square / rows) + 1e-12).sqrt()
 
 
 def _ledoit_wolf_shrinkage(residuals: Tensor) -> float:
