@@ -94,7 +94,9 @@ def compare_laplace(
     from laplace import Laplace
 
     with torch.enable_grad():
-        posterior = Laplace(nn.Sequential(head), "classification", "last_layer", "kron")
+        posterior = Laplace(
+            nn.Sequential(nn.Identity(), head), "classification", "last_layer", "kron"
+        )
         posterior.fit(DataLoader(TensorDataset(train, labels), BATCH))
         posterior.optimize_prior_precision("glm", n_steps=300)
         agree("laplace", ours, posterior(test, link_approx="probit").amax(1))
@@ -132,7 +134,10 @@ def main(images: Path, side: int, limit: int, store: Store) -> None:
         for role in ("train", "validation", "test")
     }
     benchmark = replace(benchmark, census=None, **splits)
-    train, test = (preprocessing.normalise(splits[role].images) for role in ("train", "test"))
+    train, test = (
+        preprocessing.normalise(preprocessing.resize(splits[role].images))
+        for role in ("train", "test")
+    )
     labels, truth = splits["train"].labels, splits["test"].labels
 
     encoder = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()

@@ -50,7 +50,7 @@ def fit(
             finished = _finished(method, rule, *held_back[method], method in temperature_scaling)
         for name, (final_rule, scores) in finished.items():
             predictors[name] = Predictor(
-                final_rule,
+                final_rule.to(runner.device),
                 benchmark.preprocessing,
                 benchmark.classes,
                 method=name,

@@ -11,7 +11,7 @@ from torch.export import Dim
 from torch.nn import functional as F
 
 from ovnni.errors import OvnniError
-from ovnni.inference.graphs import traced, without_origins
+from ovnni.inference.graphs import on_cpu, traced, without_origins
 from ovnni.inference.runtime import FLOAT32, openvino
 from ovnni.networks.encoder import in_float32
 from ovnni.predictors.predictor import Predictor
@@ -35,6 +35,7 @@ class _Graph(nn.Module):
 def export_onnx(predictor: Predictor, path: Path, *, is_fixed: bool = False) -> None:
     """The input `images` is uint8 (batch, C, height, width). The batch is free, and so are the
     sides unless `is_fixed`, which leaves the resizing to the caller."""
+    predictor = on_cpu(predictor)
     channels, height, width = predictor.preprocessing.shape
     free = {0: Dim("batch")}
     sizes = [(height, width)]

@@ -5,9 +5,10 @@ They are apart because the trunk may run in bf16, and distances must not.
 
 import json
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,8 @@ from ovnni.predictors.predictor import Predictor
 from ovnni.predictors.rule import Rule
 from ovnni.preprocessing import Preprocessing
 
+Module = TypeVar("Module", bound=nn.Module)
+
 
 @dataclass(frozen=True)
 class Graphs:
@@ -28,6 +31,12 @@ class Graphs:
     scoring: bytes
     rule_digest: str
     """Of the weights and settings that they were traced from."""
+
+
+def on_cpu(module: Module) -> Module:
+    """A copy, if it is elsewhere. Graphs run on a CPU, and a GPU's kernels must not shape them."""
+    is_there = all(tensor.is_cpu for tensor in module.state_dict().values())
+    return module if is_there else deepcopy(module).cpu()
 
 
 def traced(
@@ -96,9 +105,9 @@ def trunk_graph(trunk: Network, preprocessing: Preprocessing, weights_file: byte
     """`weights_file` is the content of the safetensors file that the graph will read."""
     import onnx_ir
 
-    example = torch.zeros(1, *preprocessing.shape, device=next(trunk.parameters()).device)
+    example = torch.zeros(1, *preprocessing.shape)
     program = traced(
-        _Trunk(trunk.body, preprocessing),
+        _Trunk(on_cpu(trunk.body), preprocessing),
         example,
         ["images", "features"],
         trunk.name,
@@ -120,9 +129,11 @@ def trunk_graph(trunk: Network, preprocessing: Preprocessing, weights_file: byte
     return _serialised(program)
 
 
-def scoring_graph(predictor: Predictor, trunk: Network) -> bytes:
-    device = next(trunk.parameters()).device
-    features = trunk.body(torch.zeros(1, *predictor.preprocessing.shape, device=device))
+def scoring_graph(predictor: Predictor) -> bytes:
+    predictor = on_cpu(predictor)
+    trunk = fast_trunk(predictor)
+    assert trunk
+    features = trunk.body(torch.zeros(1, *predictor.preprocessing.shape))
     names = ["features", "log_scores", "certainty", "confidence"]
     return _serialised(
         traced(_Scoring(predictor.rule, trunk), features, names, predictor.method, optimize=False)

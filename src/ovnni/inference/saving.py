@@ -104,7 +104,7 @@ class Saver:
                     key, lambda: graphs.trunk_graph(trunk, preprocessing, path.read_bytes())
                 ),
                 self.store.cached_graph(
-                    digest(key, rule_digest), lambda: graphs.scoring_graph(predictor, trunk)
+                    digest(key, rule_digest), lambda: graphs.scoring_graph(predictor)
                 ),
                 rule_digest,
             )
