@@ -5,6 +5,7 @@ last two classes are outliers. Needs `pip install pytorch-ood laplace-torch torc
 import argparse
 import tempfile
 import time
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -149,7 +150,9 @@ def main(images: Path, side: int, limit: int, store: Store) -> None:
 
     names = list(their_detectors(encoder, head))
     methods = {name: replace(METHODS[name], **LIKE_THE_PEER.get(name, {})) for name in names}
-    network = Architecture("trained:network", factory=lambda outputs: nn.Sequential(encoder, head))
+    network = Architecture(
+        "trained:network", factory=lambda outputs: deepcopy(nn.Sequential(encoder, head))
+    )
     experiment = Experiment(
         benchmark=benchmark, methods=methods, architecture=None, trained=network, recipe=Recipe()
     )

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from ovnni.errors import OvnniError
 from ovnni.member import Architecture, Blueprint
 from ovnni.networks.enet import Up
-from ovnni.networks.factory import build, pretrained_scale
+from ovnni.networks.factory import build, pretrained_scale, ready_to_score
 from ovnni.networks.network import Memo, Network, remembering, shared_networks
 from ovnni.networks.pooling import pooled_by_products
 
@@ -120,3 +120,17 @@ def test_pooling_for_apples_gpus_is_torchs_adaptive_pooling(size):
     maps = torch.randn(2, 3, 5, 13, generator=torch.Generator().manual_seed(0))
     expected = torch.nn.functional.adaptive_avg_pool2d(maps, size)
     torch.testing.assert_close(pooled_by_products(maps, size), expected)
+
+
+@pytest.mark.parametrize("flatten", [torch.Tensor.view, torch.Tensor.reshape])
+def test_a_users_network_scores_channels_last_only_if_it_can(flatten):
+    class Own(torch.nn.Conv2d):
+        def forward(self, images):
+            return flatten(super().forward(images), len(images), -1)
+
+    torch.manual_seed(0)
+    network, images = Own(3, 4, 3), torch.randn(5, 3, 6, 6)
+    expected = network(images)
+    ready = ready_to_score(network, Blueprint(Architecture("own:Own", factory=Own), (3, 6, 6), 64))
+    assert ready.weight.is_contiguous() == (flatten is torch.Tensor.view)
+    torch.testing.assert_close(ready(images), expected)

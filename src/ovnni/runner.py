@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ovnni.data.split import Lazy, Split
 from ovnni.labels import is_known, resize_labels
 from ovnni.member import Member
-from ovnni.networks.factory import build
+from ovnni.networks.factory import build, ready_to_score
 from ovnni.networks.network import Memo, Network, Outputs, network_uses, remembering
 from ovnni.prediction import as_rows
 from ovnni.preprocessing import Preprocessing
@@ -84,7 +84,7 @@ class Runner:
         with seeded():  # Building draws random numbers, which are not the caller's to lose.
             body = build(member.blueprint)
         body.load_state_dict(self.store.read(member).part("weights"))
-        return body.requires_grad_(False).eval().to(self.device)
+        return ready_to_score(body, member.blueprint).requires_grad_(False).to(self.device)
 
     def features(self, trunk: Member, split: Split, preprocessing: Preprocessing) -> Features:
         """Only images that the store has not seen go through the trunk."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ovnni import methods  # noqa: F401 (Importing them enters their rules in RULES.)
 from ovnni.errors import OvnniError
 from ovnni.member import Architecture, Blueprint
-from ovnni.networks.factory import build, import_path, is_users
+from ovnni.networks.factory import build, import_path, is_users, ready_to_score
 from ovnni.networks.network import Network
 from ovnni.predictors.rule import RULES, Rule
 from ovnni.seeds import seeded
@@ -112,7 +112,9 @@ class Builder:
             body = build(blueprint)
         body.load_state_dict(weights)
         trunk = None if described["trunk"] is None else self.networks[described["trunk"]]
-        self.networks.append(Network(described["name"], blueprint, body, trunk))
+        self.networks.append(
+            Network(described["name"], blueprint, ready_to_score(body, blueprint), trunk)
+        )
 
     def make(self, described: Any) -> Any:
         match described:

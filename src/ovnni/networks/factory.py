@@ -22,6 +22,7 @@ from ovnni.networks.libraries import (
     timm_settings,
 )
 from ovnni.networks.mlp import Mlp
+from ovnni.seeds import seeded
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "mlp": Mlp,
@@ -89,6 +90,21 @@ def build(blueprint: Blueprint, *, pretrained: bool = False) -> nn.Module:
         options["pretrained"] = options["pretrained"] and pretrained
     body = BUILT_IN[architecture.name](blueprint.input_shape, blueprint.outputs, **options)
     return body.to(memory_format=torch.channels_last)
+
+
+def ready_to_score(body: nn.Module, blueprint: Blueprint) -> nn.Module:
+    """In evaluation mode. A user's convolutions become channels-last, as ours are, which is faster,
+    unless the network cannot take that: `view` refuses such tensors."""
+    body = body.eval()
+    if not blueprint.architecture.factory or all(each.ndim != 4 for each in body.parameters()):
+        return body
+    like = next(body.parameters())
+    try:
+        with torch.no_grad(), seeded():
+            body.to(memory_format=torch.channels_last)(like.new_zeros(2, *blueprint.input_shape))
+    except RuntimeError:
+        body.to(memory_format=torch.contiguous_format)
+    return body
 
 
 def pretrained_scale(architecture: Architecture) -> tuple[tuple[float, ...], ...] | None:
