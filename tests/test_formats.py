@@ -124,6 +124,14 @@ def test_a_cifar_batch_cannot_run_code(tmp_path):
         cifar.load(tmp_path)
 
 
+def test_swapped_splits_train_on_every_test_image_and_share_none(tmp_path):
+    fake_data.mnist(tmp_path)
+    swapped = assemble(mnist.load(tmp_path, "cache", swap_splits=True), DataSettings())
+    splits = [swapped.train, swapped.validation, swapped.calibration, swapped.test]
+    assert [len(split) for split in splits] == [60, 8, 8, 184]
+    assert len(torch.cat([split.images for split in splits]).unique(dim=0)) == 260
+
+
 def test_development_mode_uses_no_test_image_and_only_development_outliers(tmp_path):
     fake_data.mnist(tmp_path)
     sets = ["notmnist", "fashion_mnist"]

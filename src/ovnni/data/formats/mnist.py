@@ -24,6 +24,8 @@ OUTLIER_SETS = [
     *constructed.GENERATED,
 ]
 DEVELOPMENT_IMAGES = 5000
+SWAPPED_VALIDATION_PART = 12
+"""Which makes 5,000 images, as without the swap."""
 
 
 def load(
@@ -35,7 +37,7 @@ def load(
     development: bool = False,
     limit: int | None = None,
 ) -> Corpus:
-    """`swap_splits` trains on the 10,000 test images and tests on the 60,000."""
+    """`swap_splits` trains on all 10,000 test images, and validates and tests on the 60,000."""
     check_choice("data set", name, IDX_SETS)
     outliers = [outliers] if isinstance(outliers, str) else outliers or ()
     for outlier_set in outliers:
@@ -43,6 +45,10 @@ def load(
     folder, findings = Path(root).expanduser(), Findings()
     train = _read_idx(folder, name, train=not swap_splits)
     test = _read_idx(folder, name, train=swap_splits)
+    validation = None
+    if swap_splits:
+        indices, count = torch.arange(len(test)), len(test) // SWAPPED_VALIDATION_PART
+        validation, test = test[indices[:count]], test[indices[count:]]
     train_images = torch.as_tensor(train.images)
 
     def outlier_split(kind: str) -> Split:
@@ -67,7 +73,7 @@ def load(
     classes = list("0123456789") if name == "mnist" else datasets.FashionMNIST.classes
     sets = {kind: outlier_split(kind) for kind in outliers}
     findings.notes[:] = dict.fromkeys(findings.notes)  # Masked notMNIST reads the same files.
-    return Corpus(name, classes, train, test=test, outliers=sets, findings=findings)
+    return Corpus(name, classes, train, validation, test, outliers=sets, findings=findings)
 
 
 def _read_idx(root: Path, name: str, *, train: bool) -> Split:
