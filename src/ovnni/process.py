@@ -1,15 +1,32 @@
 """Settings of the whole process."""
 
+import gc
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """torch and its kin make a million objects that live for good. Searching them for garbage, as
+    they are made and again at exit, would be a third of a short command's time."""
+    modules = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules:  # Or a sweep would keep each job's garbage.
+            gc.freeze()
+        gc.enable()
+
+
 def prepare_process() -> None:
     """For a process that is ours alone: the command, a rank, or a Slurm job."""
-    import torch
+    with importing():
+        import torch
 
     if not os.environ.get("OVNNI_DEBUG"):
         warnings.simplefilter("ignore")

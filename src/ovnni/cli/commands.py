@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from ovnni.errors import OvnniError
-from ovnni.process import prepare_process
+from ovnni.process import importing, prepare_process
 
 
 def predict(arguments: Namespace) -> None:
@@ -15,11 +15,12 @@ def predict(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    from ovnni.inference.export import OUTPUTS, export_onnx
-    from ovnni.inference.model import load
-
     prepare_process()
-    model = load(arguments.model, allow_imports=arguments.allow_imports)
+    with importing():
+        from ovnni.inference.export import OUTPUTS, export_onnx
+        from ovnni.inference.model import load
+
+        model = load(arguments.model, allow_imports=arguments.allow_imports)
     export_onnx(model, arguments.onnx, is_fixed=arguments.fixed_size)
     sides = ", ".join(map(str, model.preprocessing.size)) if arguments.fixed_size else "H, W"
     shape = f"(N, {model.preprocessing.channels}, {sides})"

@@ -11,6 +11,7 @@ from ovnni.errors import OvnniError, bullets, check_number, printable
 from ovnni.inference.folders import has_graphs, model_folder, read_description, saved_array
 from ovnni.inference.predict import Tally, find_inputs, write_answers, write_map_answers
 from ovnni.prediction_sets import PredictionSets
+from ovnni.process import importing, prepare_process
 
 GPU_IMAGES = 500
 """Fewer are done on a CPU before torch has started a GPU."""
@@ -68,13 +69,13 @@ def predict(arguments: Namespace) -> None:
 
 
 def load_on_device(arguments: Namespace) -> Any:
-    import torch
-
-    from ovnni.inference.model import load
-    from ovnni.process import prepare_process
-
     prepare_process()
-    model = load(arguments.model, allow_imports=arguments.allow_imports)
+    with importing():
+        import torch
+
+        from ovnni.inference.model import load
+
+        model = load(arguments.model, allow_imports=arguments.allow_imports)
     try:
         best = torch.accelerator.current_accelerator(check_available=True) or "cpu"
         return model.to(torch.empty(0, device=arguments.device or best).device)

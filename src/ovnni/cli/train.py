@@ -23,7 +23,7 @@ from ovnni.cli.failures import short_messages
 from ovnni.cli.known_settings import CONF, check_settings_are_used, nearest_setting
 from ovnni.errors import OvnniError, bullets, check_choice
 from ovnni.files import read_versioned_json
-from ovnni.process import prepare_process
+from ovnni.process import importing, prepare_process
 from ovnni.run_folder import check_run_folder
 
 MULTIRUN = ("-m", "--multirun")
@@ -216,7 +216,8 @@ def check_job(config: DictConfig) -> None:
 
 
 def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
-    from ovnni import experiment
+    with importing():
+        from ovnni import experiment
     from ovnni.cli.settings import read_experiment, read_hardware
     from ovnni.data.memory import remembering_checks
     from ovnni.devices.world import torchrun_world
