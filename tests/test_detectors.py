@@ -73,6 +73,26 @@ def test_the_unit_length_distances_equal_the_textbooks():
         assert certainty(name, queries, train, shrinkage=0) == pytest.approx(expected, abs=1e-3)
 
 
+def test_relative_distances_from_few_images_shrink_only_the_classes_covariance():
+    draws, labels = torch.manual_seed(0), torch.arange(12) % 3
+    features = (torch.randn(12, 40, generator=draws) + 5 * F.one_hot(labels, 40)).double()
+    queries = torch.randn(5, 40, generator=draws).double()
+    means = torch.stack([features[labels == j].mean(0) for j in range(3)])
+    within = (features - means[labels]).T.cov(correction=0)
+    within = 0.7 * within + 0.3 * within.diag().mean() * torch.eye(40)
+
+    def squared(centres, covariance):
+        gaps = queries[:, None] - centres
+        return (gaps @ covariance.inverse() * gaps).sum(2).amin(1)
+
+    to_all = squared(means.mean(0, True), within + means.T.cov(correction=0))
+    detector = type(METHODS["relative_mahalanobis"])(shrinkage=0.3, unit_length=False)
+    fitted = detector.fit(Rows(features, features.float(), labels, None))
+    assert detector.certainty(queries, queries.float(), **fitted) == pytest.approx(
+        (to_all - squared(means, within)).float(), abs=1e-3
+    )
+
+
 def test_laplace_inverts_the_kronecker_product_at_the_likeliest_prior():
     p, query = TRAIN.logits.double().softmax(1), tensor([4.0, 3]).double()
     hessians = sum(each.diag() - each.outer(each) for each in p)

@@ -13,8 +13,18 @@ from ovnni.report import dashboard
 from ovnni.report.markup import Table
 from ovnni.report.papers import PAPERS
 from ovnni.report.run_record import RunRecord
-from ovnni.report.style import look
+from ovnni.report.style import in_legible_groups, look
 from running import TINY, ovnni, read_csv, train, train_in_subprocess
+
+
+def test_many_methods_are_spread_over_figures_with_mcp_in_each():
+    names = ["mcp", *(f"method_{number}" for number in range(24))]
+    assert in_legible_groups(names[:10]) == {"": names[:10]}
+    assert in_legible_groups(names) == {
+        "": names[:9],
+        "_2": ["mcp", *names[9:17]],
+        "_3": ["mcp", *names[17:]],
+    }
 
 
 def test_intervals_match_the_binomial_and_differences_are_paired(tmp_path):

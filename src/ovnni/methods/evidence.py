@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ovnni.methods.detectors.mahalanobis import class_means_and_whitening
+from ovnni.methods.detectors.relative_mahalanobis import Gaussians, fit_gaussians
 from ovnni.methods.reader import Rows
 from ovnni.predictors.rule import Rule
 from ovnni.seeds import generator
@@ -58,8 +58,7 @@ def balanced_rows(labels: Tensor, most: int) -> Tensor:
 
 
 class Evidence(Rule, saved_as="evidence"):
-    """A part of a rule, which is saved as one. `whitening` makes the classes' shared covariance the
-    identity, and `means` are whitened. With z whitened too, T is |z|^2 - |z `between`|^2."""
+    """A part of a rule, which is saved as one."""
 
     bank: Tensor | None
     coefficients: Tensor | None
@@ -98,31 +97,13 @@ class Evidence(Rule, saved_as="evidence"):
             coefficients, gamma = fit_regression(bank, rows.labels[banked], classes)
             coefficients = weights.kernel * coefficients
         sample = rows.at_most(GAUSSIAN_ROWS)
-        means, whitening = class_means_and_whitening(sample.features, sample.labels, SHRINKAGE)
-        centre = sample.features.mean(0)
-        means = (means - centre) @ whitening
-        shares = sample.labels.unique(return_counts=True)[1] / len(sample.labels)
-        _, spreads, axes = torch.linalg.svd(means * shares.sqrt()[:, None], full_matrices=False)
-        between = axes.T * spreads / (1 + spreads.square()).sqrt()
-        return cls(
-            bank,
-            coefficients,
-            gamma,
-            centre,
-            whitening,
-            means,
-            between,
-            weights.distance,
-            weights.ratio,
-        )
+        gaussians = fit_gaussians(sample.features, sample.labels, SHRINKAGE)
+        return cls(bank, coefficients, gamma, *gaussians, weights.distance, weights.ratio)
 
     def of(self, features: Tensor) -> Tensor:
         """(N, D) -> (N, K), or without a regression (N, 1)."""
-        whitened = (features - self.centre) @ self.whitening
-        squares = whitened.square().sum(1, keepdim=True)
-        to_classes = squares - 2 * whitened @ self.means.T + self.means.square().sum(1)
-        to_nearest = _log(to_classes.amin(1, keepdim=True))
-        to_all = _log(squares - (whitened @ self.between).square().sum(1, keepdim=True))
+        gaussians = Gaussians(self.centre, self.whitening, self.means, self.between)
+        to_nearest, to_all = (_log(each[:, None]) for each in gaussians.squared_distances(features))
         evidence = -self.distance_weight * to_nearest - self.ratio_weight * (to_nearest - to_all)
         if self.bank is None or self.coefficients is None:
             return evidence

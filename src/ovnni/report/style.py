@@ -20,7 +20,7 @@ WINE, INDIGO, OLIVE, BROWN = "#882255", "#332288", "#999933", "#663300"
 COLOURS = [BLUE, ORANGE, GREEN, RED, SKY, PINK, INDIGO, OLIVE, WINE, GREY, BROWN, BLACK]
 DASHES = ["-", "--", "-.", ":"]
 MARKERS = "os^vDPX*<>ph"
-MAX_CURVES = 9
+MAX_CURVES = 10
 LOOKS = {
     "mcp": (BLACK, "--", "o"),
     "ova": (ORANGE, "-.", "^"),
