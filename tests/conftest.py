@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -22,6 +23,10 @@ from running import PIXEL_METHODS, ROOT, SMALL_TRUNK, train  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every collection would search all that the libraries made on import.
 
 
 @pytest.fixture(autouse=True)

@@ -197,10 +197,11 @@ def test_every_experiment_runs_at_the_smoke_budget(name, public_data, released):
         "+budget=smoke",
         "bootstrap=2",
         "ensemble_size=2",
+        "recipe.one_vs_all_decay=null",  # The changelog's way to reuse 0.1.0's members.
         out=name,
     )
     keys = sorted(member["key"] for member in run.record["members"])
-    if name != "camvid_fast":  # It has had another trunk since.
+    if name not in ("camvid_fast", "sine_abstention"):  # Their trunk and images have changed.
         assert keys == json.loads((released / "experiment_keys.json").read_text()).get(name, keys)
     assert "smoke budget" in (run.out / "report.html").read_text()
     assert sorted(run.record["figures"]) == sorted(

@@ -107,13 +107,21 @@ def rule_kinds(model):
 @pytest.mark.parametrize("run", ["image_run", "small_pixel_run"])
 def test_onnx_runtime_agrees_for_every_kind_of_rule(run, request, tmp_path, subtests):
     models = sorted((request.getfixturevalue(run).out / "models").iterdir())
-    for model in {rule_kinds(model): model for model in models}.values():
+    is_for_images = run == "image_run"
+    kinds = {}
+    for model in models:
+        # A detector's formula sees only rows, so for pixels one of each way to get them will do.
+        reads = None if is_for_images else getattr(METHODS[model.name], "reads", None)
+        kinds[reads or rule_kinds(model)] = model
+    for model in kinds.values():
         with subtests.test(model.name):
             rules = ovnni.load(model, allow_imports=True).modules()
             if any(getattr(rule, "why_not_exportable", "") for rule in rules):
                 assert model.name in ("odin", "mc_dropout")
             else:
-                assert_onnx_agrees(model, tmp_path)
+                # An image's sides never reach a classifier's rule.
+                is_fixed = is_for_images and model.name != "kernel_ovnni"
+                assert_onnx_agrees(model, tmp_path, *["--fixed-size"] * is_fixed)
 
 
 def test_methods_share_members_and_differ_from_one_another(image_run):

@@ -13,7 +13,7 @@ from torch import distributed
 from ovnni.devices.watchdog import RANK_STOPPED
 from ovnni.devices.world import join
 from ovnni.errors import OvnniError
-from ovnni.process import prepare_process
+from ovnni.process import importing, prepare_process
 
 
 def _exit_with_parent() -> None:
@@ -26,7 +26,8 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Rank 0 answers Ctrl-C for all.
     torch.set_num_threads(threads)
     prepare_process()
-    work = cloudpickle.load(sys.stdin.buffer)
+    with importing():
+        work = cloudpickle.load(sys.stdin.buffer)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     counters = distributed.FileStore(meeting)
     counters.add("ready", 1)
