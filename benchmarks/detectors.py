@@ -4,7 +4,6 @@ last two classes are outliers. Needs `pip install pytorch-ood laplace-torch torc
 
 import argparse
 import tempfile
-import time
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +32,7 @@ from ovnni.runner import Runner
 from ovnni.store.members import Store
 from ovnni.training.job import Workshop, train_job
 from ovnni.training.plan import Job
-from timing import machine
+from timing import machine, seconds
 
 BATCH = 128
 LIKE_THE_PEER = {
@@ -78,11 +77,6 @@ def their_scores(encoder, head, train: Tensor, labels: Tensor, test: Tensor) -> 
             detector.fit(DataLoader(TensorDataset(train, labels), BATCH))
         scores[name] = -through(detector.predict, test)
     return scores
-
-
-def timed(work):
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
 
 
 def agree(name: str, ours: Tensor, theirs: Tensor) -> None:
@@ -167,13 +161,14 @@ def main(images: Path, side: int, limit: int, store: Store) -> None:
                 parts.append([each.rule(batch.inputs).certainty for each in predictors.values()])
         return dict(zip(predictors, map(torch.cat, zip(*parts, strict=True)), strict=True))
 
-    ours, our_seconds = timed(lambda: our_scores(methods))
-    theirs, looped = timed(lambda: their_scores(encoder, head, train, labels, test))
-    _, cached = timed(
-        lambda: their_scores(
-            nn.Identity(), head, through(encoder, train), labels, through(encoder, test)
-        )
-    )
+    def their_cached_scores() -> dict[str, Tensor]:
+        of_train, of_test = through(encoder, train), through(encoder, test)
+        return their_scores(nn.Identity(), head, of_train, labels, of_test)
+
+    ours, theirs = {}, {}
+    our_seconds = seconds(lambda: ours.update(our_scores(methods)), 2)
+    cached = seconds(their_cached_scores, 2)
+    looped = seconds(lambda: theirs.update(their_scores(encoder, head, train, labels, test)))
     print(f"{len(train):,} training and {len(test):,} test images at {side}x{side}; {machine()}")
     print(
         f"{len(names)} detectors: ovnni {our_seconds:.1f} s; pytorch-ood {looped:.1f} s one by one "
