@@ -24,14 +24,15 @@ from ovnni.training.plan import Job
 from timing import machine, seconds
 
 
-@torch.no_grad()
-def added_costs(method: Method, setup: Setup, runner: Runner) -> tuple[float, float]:
-    """Seconds to fit the rule on the trained head, and to predict one image."""
-    benchmark, started = setup.benchmark, time.perf_counter()
+def added_costs(method: Method, setup: Setup, workshop: Workshop) -> tuple[float, float]:
+    """Seconds to train the method's head and fit its rule, and to predict one image."""
+    benchmark, runner, started = setup.benchmark, workshop.runner, time.perf_counter()
+    train_job(Job(tuple(method.members(setup))), workshop)
     predictor = fit({"method": method}, setup, runner)["method"]
-    fitting = time.perf_counter() - started
+    training = time.perf_counter() - started
     image = benchmark.test.read_images(torch.arange(1), benchmark.preprocessing).to(runner.device)
-    return fitting, seconds(lambda: predictor(image), 6)
+    with torch.no_grad():
+        return training, seconds(lambda: predictor(image), 6)
 
 
 def main(folder: Path) -> None:
@@ -45,15 +46,12 @@ def main(folder: Path) -> None:
     runner.features(setup.trunk, benchmark.validation, benchmark.preprocessing)
 
     trunk = seconds(lambda: runner.features(setup.trunk, benchmark.train, benchmark.preprocessing))
-    head = seconds(lambda: train_job(Job((setup.all_vs_all(),)), workshop))
-    print(
-        f"{machine()}; {len(setup.benchmark.train)} frames: trunk {trunk:.1f} s, head {head:.1f} s"
-    )
+    print(f"{machine()}; {len(setup.benchmark.train)} frames: trunk {trunk:.1f} s")
     one, fast = (
-        added_costs(experiment.methods[name], setup, runner) for name in ("mcp", "fast_ovnni")
+        added_costs(experiment.methods[name], setup, workshop) for name in ("mcp", "fast_ovnni")
     )
-    training = (trunk + head + fast[0]) / (trunk + head + one[0])
-    print(f"training: {fast[0]:.1f} s more, {training:.2f} times one network's")
+    training = (trunk + fast[0]) / (trunk + one[0])
+    print(f"training: {fast[0]:.1f} s against {one[0]:.1f} s more, {training:.2f} times in all")
     print(f"inference: {fast[1]:.3f} s against {one[1]:.3f} s, {fast[1] / one[1]:.2f} times")
 
 
