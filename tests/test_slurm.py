@@ -9,9 +9,10 @@ from ovnni.store.members import Store, read_info
 from running import PATIENCE, TINY, finish, start, stored_members, train, train_in_subprocess
 
 pytestmark = pytest.mark.slurm
+# A cancelled job goes on until it is killed, so a member must train for longer than KillWait.
 RUN = (
     *("architecture=convnet", "architecture.margin=0", "dataset.held_out=[3,4,5,6,7,8,9]"),
-    *("recipe.epochs=80", "method=[ovnni]", "bootstrap=5"),
+    *("recipe.epochs=300", "method=[ovnni]", "bootstrap=5"),
 )
 ON_SLURM = "parallel=slurm", "slurm.gpus_per_node=0", "slurm.cpus_per_task=1", "slurm.time=20"
 
