@@ -96,3 +96,19 @@ def stored_members(store):
     """By name. Reading them verifies their checksums."""
     entries = map(read_entry, Store(store).files("members"))
     return {entry.info["name"]: entry for entry in entries}
+
+
+class Crash(BaseException):
+    pass
+
+
+def crash_on_call(monkeypatch, owner, name, number):
+    original, calls = getattr(owner, name), []
+
+    def crashing(*arguments):
+        calls.append(arguments)
+        if len(calls) == number:
+            raise Crash
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, crashing)

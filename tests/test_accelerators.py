@@ -2,12 +2,27 @@ import pytest
 import torch
 
 import fake_data
+from exporting import assert_onnx_agrees
 from ovnni.data.augmentation import augment
 from ovnni.member import Augmentation
-from running import TINY, stored_members, train, train_in_subprocess
+from ovnni.methods import METHODS
+from ovnni.training.checkpoint import EpochCheckpoint
+from ovnni.training.watcher import Watcher
+from running import (
+    SMALL_TRUNK,
+    TINY,
+    Crash,
+    crash_on_call,
+    read_csv,
+    stored_members,
+    train,
+    train_in_subprocess,
+)
+from running import ovnni as command
 
 ACCELERATOR = torch.accelerator.current_accelerator(check_available=True)
 needs_accelerator = pytest.mark.skipif(ACCELERATOR is None, reason="needs a GPU")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 
 def test_bf16_changes_the_arithmetic_and_the_key_but_not_the_stored_type(tmp_path):
@@ -35,6 +50,88 @@ def test_every_pixel_method_runs_on_a_gpu(tmp_path):
     fake_data.camvid(tmp_path / "data")
     run = train(tmp_path, "+experiment=camvid_table", "+budget=smoke", "trainer.accelerator=auto")
     assert all(0 <= run.results[name, "held_out", "auroc"] <= 1 for name in run.record["costs"])
+
+
+@needs_accelerator
+def test_every_image_method_scores_on_a_gpu_as_on_a_cpu(tmp_path):
+    overrides = *TINY, "dataset.limit=400", "ensemble_size=3", f"method=[{','.join(METHODS)}]"
+    gpu = train(tmp_path, *overrides, "trainer.accelerator=auto", out="gpu")
+    cpu = train(tmp_path, *overrides, out="cpu")
+    sampled = "mc_dropout", "tradi", "swag", "laplace"
+    assert gpu.results.keys() == cpu.results.keys()
+    aurocs = {k: v for k, v in gpu.results.items() if k[2] == "auroc" and k[0] not in sampled}
+    assert aurocs == pytest.approx({key: cpu.results[key] for key in aurocs}, abs=0.01)
+
+
+@needs_accelerator
+def test_a_classifier_from_a_gpu_gives_its_answers_on_a_cpu(tmp_path):
+    for split, count in {"train": 60, "test": 20}.items():
+        fake_data.write_tints(
+            tmp_path / "pets" / split, dict.fromkeys(fake_data.TINTS, count), split
+        )
+    overrides = "dataset=folder", "dataset.root=pets", "dataset.held_out=[yellow]", "bootstrap=0"
+    run = train(tmp_path, *overrides, *SMALL_TRUNK, "trainer.accelerator=auto")
+    assert any("adapted" in name for name in stored_members(run.store))
+    in_training = {row["file"]: row for row in read_csv(run.out / "images.csv")}
+    for device in ("cpu", ACCELERATOR.type):
+        arguments = run.out, "pets/test", "--device", device, "--out", device
+        assert command("predict", *arguments).status == 0
+        rows = read_csv(tmp_path / device / "predictions.csv")
+        for column in ("label", "unknown"):
+            assert sum(row[column] == in_training[row["file"]][column] for row in rows) >= 77
+    assert command("evaluate", run.out, "pets/test", "--out", "evaluated").status == 0
+    assert command("calibrate", run.out, "pets/test", "--keep", 0.8, "--out", "new").status == 0
+    assert command("suggest", run.out, "pets/test", "--count", 2, "--out", "next").status == 0
+    assert_onnx_agrees(run.out, tmp_path, "--fixed-size")
+
+
+@needs_accelerator
+def test_a_segmenter_on_a_trunk_gives_nearly_the_cpus_results(tmp_path):
+    fake_data.mask_folders(tmp_path / "streets")
+    overrides = "dataset=masks", "dataset.root=streets", "dataset.held_out=[blue]", "bootstrap=0"
+    overrides += *SMALL_TRUNK, "dataset.size=[32,48]", "trunk.mixed_precision=false"
+    gpu = train(tmp_path, *overrides, "trainer.accelerator=auto", out="gpu")
+    assert gpu.results == pytest.approx(train(tmp_path, *overrides, out="cpu").results, abs=0.03)
+    assert command("predict", gpu.out, "streets/test/images", "--out", "predicted").status == 0
+
+
+@needs_cuda
+def test_replayed_and_resumed_steps_train_an_enet_as_ordinary_ones_do(tmp_path, monkeypatch):
+    fake_data.camvid(tmp_path / "data")
+    overrides = "+experiment=camvid_ovnni", "method=[mcp]", "trainer.accelerator=cuda"
+    overrides += f"paths.data={tmp_path / 'data'}", "dataset.size=[48,64]", "bootstrap=0"
+    # Batches of two shapes, and no Adam, which would magnify the rounding of tiny gradients.
+    overrides += "dataset.limit=5", "recipe.batch_size=3", "recipe.epochs=3", "recipe.optimizer=sgd"
+    overrides += "recipe.precision=float64", "recipe.learning_rate=0.01"
+    with monkeypatch.context() as patch:
+        crash_on_call(patch, Watcher, "epoch_ended", 1)
+        with pytest.raises(Crash):
+            train(tmp_path / "replayed", *overrides)
+    resumed = train(tmp_path / "replayed", *overrides)
+    assert "Resuming all-vs-all after epoch 1" in resumed.text
+    monkeypatch.setattr("ovnni.training.job.can_be_replayed", lambda _: False)
+    runs = resumed, train(tmp_path / "ordinary", *overrides)
+    replayed, ordinary = (stored_members(run.store)["all-vs-all"] for run in runs)
+    torch.testing.assert_close(replayed.tensors, ordinary.tensors, rtol=0, atol=1e-6)
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", ["camvid", "cifar10", "streethazards"])
+def test_a_training_step_never_waits_for_the_gpu(name, tmp_path, monkeypatch):
+    getattr(fake_data, name)(tmp_path / "data")
+    watched = []
+
+    def watch_the_next_step(_, trainer, *rest):
+        watched.append(trainer.current_epoch > 0 and not trainer.is_last_batch)
+        torch.cuda.set_sync_debug_mode("error" if watched[-1] else "default")
+
+    monkeypatch.setattr(EpochCheckpoint, "on_train_batch_end", watch_the_next_step)
+    overrides = f"+experiment={name}_ovnni", "+budget=smoke", "method=[mcp]", "recipe.epochs=2"
+    try:
+        train(tmp_path, *overrides, "recipe.batch_size=2", "trainer.accelerator=cuda")
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert any(watched)
 
 
 @needs_accelerator

@@ -17,7 +17,18 @@ import fake_data
 from ovnni.store.members import Store, read_info
 from ovnni.training import checkpoint, job
 from ovnni.training.watcher import Watcher
-from running import PATIENCE, TINY, finish, ovnni, start, stored_members, train, train_in_subprocess
+from running import (
+    PATIENCE,
+    TINY,
+    Crash,
+    crash_on_call,
+    finish,
+    ovnni,
+    start,
+    stored_members,
+    train,
+    train_in_subprocess,
+)
 
 LONGER = (
     *("architecture.hidden=[32,32]", "architecture.batch_norm=true", "architecture.dropout=0.1"),
@@ -71,22 +82,6 @@ def test_kills_at_random_moments_end_in_the_result_of_an_unbroken_run(kills, epo
         train_in_subprocess(tmp_path / "unbroken", *overrides),
     )
     assert not list((tmp_path / "store/resume").glob("*.safetensors"))
-
-
-class Crash(BaseException):
-    pass
-
-
-def crash_on_call(monkeypatch, owner, name, number):
-    original, calls = getattr(owner, name), []
-
-    def crashing(*arguments):
-        calls.append(arguments)
-        if len(calls) == number:
-            raise Crash
-        return original(*arguments)
-
-    monkeypatch.setattr(owner, name, crashing)
 
 
 def test_a_crash_between_two_members_of_a_pack_loses_nothing(tmp_path, monkeypatch):

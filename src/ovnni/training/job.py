@@ -33,6 +33,7 @@ from ovnni.training.batches import Batches, FeatureRows, Images
 from ovnni.training.callbacks import make_callbacks
 from ovnni.training.checkpoint import EpochCheckpoint
 from ovnni.training.plan import Job
+from ovnni.training.replay import can_be_replayed
 from ovnni.training.trainer import make_trainer
 from ovnni.training.watcher import Watcher
 from ovnni.training.weight_moments import WeightMoments
@@ -103,6 +104,8 @@ def train_job(job: Job, workshop: Workshop, *, shard: int = 0, flops_after: floa
         distributed.all_reduce(torch.zeros(1))
     if workshop.compile:
         module.pack.compile()
+    if device.type == "cuda" and can_be_replayed(first):
+        module.replay_steps()
     workshop.watcher.job_started(job, module.steps_done, first.epochs * len(batches), flops_after)
     try:
         with float_settings(tf32=first.recipe.tf32), seeded():

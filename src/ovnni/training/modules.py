@@ -26,6 +26,7 @@ from ovnni.preprocessing import Preprocessing
 from ovnni.training import objectives
 from ovnni.training.objectives import Loss
 from ovnni.training.optimisers import make_optimizer, rate_factor
+from ovnni.training.replay import ReplayedStep
 from ovnni.transfer import sent
 
 DEFAULT_RECIPE = Recipe()
@@ -59,6 +60,7 @@ class PackModule(LightningModule):
         """Where the schedule starts, for a training that is resumed without Lightning's help."""
         self.shards = 1
         self.run_in_training: Any = self.pack.__call__
+        self.replayed: ReplayedStep | None = None
         self.loss_sums: dict[str, Tensor] = {}
 
     def loss(self, inputs: Tensor, labels: Tensor) -> Loss:
@@ -92,6 +94,10 @@ class PackModule(LightningModule):
             self.pack, find_unused_parameters=may_skip_parameters
         ).__call__
 
+    def replay_steps(self) -> None:
+        """For a Trainer on one CUDA device that does not accumulate gradients."""
+        self.replayed = ReplayedStep(self.pack, self.loss)
+
     def transfer_batch_to_device(self, batch: Any, device: torch.device, _: int) -> Any:
         inputs, labels = (sent(each, device) for each in batch)
         if self.preprocessing:
@@ -99,11 +105,17 @@ class PackModule(LightningModule):
         return inputs.to(self.dtype), labels if labels.is_floating_point() else labels.long()
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        total, weight = self._recorded("train_loss", self.loss(*batch))
+        total, weight = self._recorded("train_loss", (self.replayed or self.loss)(*batch))
         if self.shards > 1:  # Shards differ in their number of known pixels.
             distributed.all_reduce(weight)
             weight = weight / self.shards
-        return total.sum() / weight.clamp(min=1e-12)
+        return Loss(total, weight).mean()
+
+    def backward(self, loss: Tensor, *args: Any, **options: Any) -> None:
+        if self.replayed:
+            self.replayed.set_gradients()
+        else:
+            super().backward(loss, *args, **options)
 
     def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
         self._recorded("validation_loss", self.loss(*batch))
@@ -130,6 +142,7 @@ class PackModule(LightningModule):
         self._log_mean("train_loss")
 
     def on_fit_end(self) -> None:
+        self.replayed = None  # Its graphs hold on to a step's memory.
         if isinstance(self.pack, PackedMlp):
             for network, weights in zip(self.networks, self.pack.member_states(), strict=True):
                 network.load_state_dict(weights)

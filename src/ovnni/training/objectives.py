@@ -17,6 +17,10 @@ class Loss(NamedTuple):
     total: Tensor
     weight: Tensor
 
+    def mean(self) -> Tensor:
+        """Each member's mean, summed over the members."""
+        return self.total.sum() / self.weight.clamp(min=1e-12)
+
 
 def _weighted(losses: Tensor, weights: Tensor) -> Loss:
     return Loss((losses * weights).flatten(1).sum(1), weights.sum())

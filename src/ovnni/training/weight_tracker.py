@@ -40,12 +40,19 @@ class WeightTracker(Callback):
         gains = predicted / (predicted + OBSERVATION_NOISE)
         self.tensors["uncertainty"] = (1 - gains) * predicted
         mean_gain, variance_gain = gains.tolist()
-        for name, weight in self.weights.items():
-            if weight.grad is not None:
-                step = self.rate * weight.grad
-                mean = self._beside(f"mean.{name}", weight).sub_(step).lerp_(weight, mean_gain)
-                variance = self._beside(f"variance.{name}", weight).addcmul_(step, step)
-                variance.lerp_((weight - mean).square_(), variance_gain)
+        moved = {name: each for name, each in self.weights.items() if each.grad is not None}
+        weights = list(moved.values())
+        means, variances = (
+            [self._beside(f"{kind}.{name}", weight) for name, weight in moved.items()]
+            for kind in ("mean", "variance")
+        )
+        # On lists, or a GPU would wait for a thousand kernels to be queued.
+        steps = torch._foreach_mul([each.grad for each in weights], self.rate)
+        torch._foreach_sub_(means, steps)
+        torch._foreach_lerp_(means, weights, mean_gain)
+        torch._foreach_addcmul_(variances, steps, steps)
+        gaps = torch._foreach_sub(weights, means)
+        torch._foreach_lerp_(variances, torch._foreach_mul(gaps, gaps), variance_gain)
 
     def _beside(self, name: str, weight: Tensor) -> Tensor:
         self.tensors[name] = self.tensors[name].to(weight)
