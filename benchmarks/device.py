@@ -3,7 +3,6 @@ that share it. Each is beside a plain PyTorch loop on the same generated data.""
 
 import tempfile
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,7 +12,6 @@ from torchmetrics.classification import BinaryAUROC, BinaryAveragePrecision
 from ovnni.data.benchmark import Benchmark
 from ovnni.data.split import Split
 from ovnni.devices.hardware import Hardware
-from ovnni.devices.world import World, launched
 from ovnni.evaluation.loop import evaluate
 from ovnni.labels import OUTLIER
 from ovnni.member import Architecture, Member, Recipe
@@ -26,9 +24,8 @@ from ovnni.process import prepare_process
 from ovnni.runner import Runner
 from ovnni.store.members import Store
 from ovnni.training.job import Workshop
-from ovnni.training.plan import Plan, make_plan
+from ovnni.training.plan import make_plan
 from ovnni.training.scheduler import train
-from ovnni.training.sharing import with_sharing
 from timing import machine, seconds, train_afresh
 
 HARDWARE = Hardware()
@@ -70,31 +67,19 @@ def training(title: str, members: list[Member], benchmark: Benchmark) -> None:
     compare(title, product, seconds(lambda: plain_training(members, benchmark), 2))
 
 
-def train_on_rank(
-    plan: Plan, benchmark: Benchmark, store: Store, hardware: Hardware, world: World
-) -> None:
-    train(plan, Workshop(benchmark, Runner(hardware.device(world.local_rank), store)), world)
-
-
 def nine_enets(benchmark: Benchmark, recipe: Recipe) -> None:
-    """As a run trains them, with the start of its processes. The plain loop's time is nine times
-    that of one of them."""
+    """An all-vs-all ENet and eight one-vs-all ones, as a run trains them. The plain loop's time is
+    nine times that of one."""
     setup = Setup(benchmark, Architecture("enet"), recipe)
-    members = setup.ensemble(9)
+    members = [setup.all_vs_all(), *setup.one_vs_all()[:8]]
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder))
-        plan = make_plan(members, store)
-        hardware = with_sharing(HARDWARE, plan)
-        work = partial(train_on_rank, plan, benchmark, store, hardware)
-
-        def product() -> None:
-            with launched(hardware, work) as world:
-                work(world)
-
-        title = f"nine ENets of {recipe.epochs} epochs, {hardware.processes} at once"
-        compare(
-            title, seconds(product), 9 * seconds(partial(plain_training, members[:1], benchmark))
-        )
+        plan = make_plan(members, store, HARDWARE)
+        product = seconds(lambda: train(plan, Workshop(benchmark, Runner(DEVICE, store))))
+    plain_training([replace(members[0], epochs=1)], benchmark)
+    plain = 9 * seconds(lambda: plain_training(members[:1], benchmark))
+    at_once = max(len(job.members) for job in plan.jobs)
+    compare(f"nine ENets of {recipe.epochs} epochs, up to {at_once} at once", product, plain)
 
 
 @torch.no_grad()

@@ -96,23 +96,36 @@ def test_a_segmenter_on_a_trunk_gives_nearly_the_cpus_results(tmp_path):
 
 
 @needs_cuda
-def test_replayed_and_resumed_steps_train_an_enet_as_ordinary_ones_do(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "network",
+    [
+        (
+            "+experiment=camvid_ovnni",
+            "dataset.size=[48,64]",
+            "dataset.limit=5",
+            "recipe.batch_size=3",
+        ),
+        (*TINY, "architecture.dropout=0.2", "architecture.batch_norm=true", "dataset.limit=201"),
+    ],
+    ids=["enet", "mlp"],
+)
+def test_replayed_packs_that_resume_train_as_single_members_do(network, tmp_path, monkeypatch):
     fake_data.camvid(tmp_path / "data")
-    overrides = "+experiment=camvid_ovnni", "method=[mcp]", "trainer.accelerator=cuda"
-    overrides += f"paths.data={tmp_path / 'data'}", "dataset.size=[48,64]", "bootstrap=0"
+    overrides = *network, f"paths.data={tmp_path / 'data'}", "method=[ovnni]", "bootstrap=0"
     # Batches of two shapes, and no Adam, which would magnify the rounding of tiny gradients.
-    overrides += "dataset.limit=5", "recipe.batch_size=3", "recipe.epochs=3", "recipe.optimizer=sgd"
-    overrides += "recipe.precision=float64", "recipe.learning_rate=0.01"
+    overrides += "recipe.epochs=3", "recipe.optimizer=sgd", "recipe.learning_rate=0.01"
+    overrides += "recipe.precision=float64", "trainer.accelerator=cuda"
     with monkeypatch.context() as patch:
         crash_on_call(patch, Watcher, "epoch_ended", 1)
         with pytest.raises(Crash):
             train(tmp_path / "replayed", *overrides)
     resumed = train(tmp_path / "replayed", *overrides)
-    assert "Resuming all-vs-all after epoch 1" in resumed.text
+    assert "packed) after epoch 1" in resumed.text
     monkeypatch.setattr("ovnni.training.job.can_be_replayed", lambda _: False)
-    runs = resumed, train(tmp_path / "ordinary", *overrides)
-    replayed, ordinary = (stored_members(run.store)["all-vs-all"] for run in runs)
-    torch.testing.assert_close(replayed.tensors, ordinary.tensors, rtol=0, atol=1e-6)
+    monkeypatch.setattr("ovnni.training.plan._pack_size", lambda *_: 1)
+    replayed, single = map(stored_members, [resumed.store, train(tmp_path, *overrides).store])
+    for name, member in single.items():
+        torch.testing.assert_close(replayed[name].tensors, member.tensors, rtol=0, atol=1e-6)
 
 
 @needs_cuda
@@ -126,7 +139,7 @@ def test_a_training_step_never_waits_for_the_gpu(name, tmp_path, monkeypatch):
         torch.cuda.set_sync_debug_mode("error" if watched[-1] else "default")
 
     monkeypatch.setattr(EpochCheckpoint, "on_train_batch_end", watch_the_next_step)
-    overrides = f"+experiment={name}_ovnni", "+budget=smoke", "method=[mcp]", "recipe.epochs=2"
+    overrides = f"+experiment={name}_ovnni", "+budget=smoke", "recipe.epochs=2"
     try:
         train(tmp_path, *overrides, "recipe.batch_size=2", "trainer.accelerator=cuda")
     finally:

@@ -6,44 +6,46 @@ import torch
 from ovnni.devices.hardware import Hardware
 from ovnni.errors import OvnniError
 from ovnni.member import Architecture, Blueprint, Member, Objective, Recipe
-from ovnni.training.plan import Job, Plan
-from ovnni.training.sharing import with_sharing
+from ovnni.store.members import Store
+from ovnni.training.plan import make_plan
 
 
 @pytest.fixture(autouse=True)
 def four_gpus(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
-    monkeypatch.setattr("ovnni.training.sharing.cores", lambda: 32)
+    monkeypatch.setattr("torch.accelerator.is_available", lambda: True)
 
 
-def plan_of(count, architecture="enet", batch=10, flops=1e15):
+def ensemble(count, architecture="enet", batch=10, **recipe):
     blueprint = Blueprint(Architecture(architecture), (3, 360, 480), 8)
-    member = Member(
-        "", blueprint, "", Objective("all_vs_all"), recipe=Recipe(1, batch), flops=flops
-    )
-    return Plan([Job((member,))] * count, [], [])
+    objective, recipe = Objective("all_vs_all"), Recipe(1, batch, **recipe)
+    return [Member("", blueprint, "", objective, recipe=recipe, index=n) for n in range(count)]
 
 
 @pytest.mark.parametrize(
-    ("plan", "options", "gigabytes", "processes"),
+    ("members", "options", "gigabytes", "packs"),
     [
-        (plan_of(9), {}, 80, 5),
-        (plan_of(9), {}, 15, 2),
-        (plan_of(9), {}, 4, 1),
-        (plan_of(9), {"devices": 4}, 80, 8),
-        (plan_of(3), {"devices": 4}, 80, 4),
-        (plan_of(9), {"members_per_device": 1}, 80, 1),
-        (plan_of(9), {"parallel": "ddp", "devices": 2}, 80, 2),
-        (plan_of(9, "smp"), {}, 80, 1),
-        (plan_of(9, batch=64), {}, 80, 1),
-        (plan_of(9, flops=1e9), {}, 80, 1),
+        (ensemble(8), {}, 80, [8]),
+        (ensemble(9), {}, 80, [5, 4]),
+        (ensemble(5), {}, 15, [2, 2, 1]),
+        (ensemble(2), {}, 4, [1, 1]),
+        (ensemble(8), {"devices": 4}, 80, [2, 2, 2, 2]),
+        (ensemble(3), {"devices": 4}, 80, [1, 1, 1]),
+        (ensemble(2), {"accelerator": "cpu"}, 80, [1, 1]),
+        (ensemble(2), {"members_per_device": 1}, 80, [1, 1]),
+        (ensemble(2), {"compile": True}, 80, [1, 1]),
+        (ensemble(2), {"parallel": "slurm"}, 80, [1, 1]),
+        (ensemble(2, "smp"), {}, 80, [1, 1]),
+        (ensemble(2, batch=64), {}, 80, [1, 1]),
+        (ensemble(2, track_weights=True), {}, 80, [1, 1]),
     ],
 )
-def test_only_long_trainings_of_small_networks_share(
-    plan, options, gigabytes, processes, monkeypatch
+def test_small_networks_share_a_gpu_as_far_as_it_has_room_and_no_other_is_idle(
+    members, options, gigabytes, packs, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("ovnni.training.sharing.free_gpu_bytes", lambda _: gigabytes * 2**30)
-    assert with_sharing(Hardware("cuda", **options), plan).processes == processes
+    monkeypatch.setattr("torch.cuda.mem_get_info", lambda _: (gigabytes * 2**30, 80 * 2**30))
+    plan = make_plan(members, Store(tmp_path), Hardware(**{"accelerator": "cuda"} | options))
+    assert [len(job.members) for job in plan.jobs] == packs
 
 
 def test_ranks_are_spread_evenly_and_never_share_under_ddp():

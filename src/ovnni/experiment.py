@@ -38,7 +38,6 @@ from ovnni.studies.study import Materials, Study
 from ovnni.training.job import Workshop
 from ovnni.training.plan import Plan, make_plan
 from ovnni.training.scheduler import train
-from ovnni.training.sharing import with_sharing
 from ovnni.training.watcher import Watcher
 
 RECORDED = ("name", "budget", "seed", "keep", "paper", "settings")
@@ -130,9 +129,8 @@ def run(
         *(study.members(setup, experiment.methods) for study in experiment.studies),
     ]
     plan = (torchrun_world() or World()).from_first(
-        lambda: make_plan((member for group in wanted for member in group), store)
+        lambda: make_plan((member for group in wanted for member in group), store, hardware)
     )
-    hardware = with_sharing(hardware, plan)
     for note in _how_it_is_fitted(experiment, setup):
         watcher.note(note)
     watcher.planned(plan)

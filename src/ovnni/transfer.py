@@ -12,8 +12,10 @@ def sent(tensor: Tensor, device: torch.device) -> Tensor:
     return pinned.to(device, non_blocking=True)
 
 
+def is_cuda(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.accelerator.is_available()
+
+
 def free_gpu_bytes(device: torch.device) -> int:
     """0 for any other device."""
-    if device.type == "cuda" and torch.accelerator.is_available():
-        return torch.cuda.mem_get_info(device)[0]
-    return 0
+    return torch.cuda.mem_get_info(device)[0] if is_cuda(device) else 0

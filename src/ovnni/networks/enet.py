@@ -76,9 +76,14 @@ class Up(nn.Module):
     def forward(self, inputs: Tensor, indices: Tensor) -> Tensor:
         branch = self.branch(inputs)
         # A scatter is MaxUnpool2d that also runs in deterministic mode and exports to ONNX.
-        values = self.skip(inputs).flatten(2)
-        skip = torch.zeros_like(branch.flatten(2)).scatter(2, indices.flatten(2), values)
-        return torch.relu(branch + skip.reshape(branch.shape))
+        values = _by_position(self.skip(inputs))
+        skip = torch.zeros_like(_by_position(branch)).scatter(1, _by_position(indices), values)
+        return torch.relu(branch + skip.mT.reshape(branch.shape))
+
+
+def _by_position(maps: Tensor) -> Tensor:
+    """(B, H W, C), which is how channels-last maps lie in memory."""
+    return maps.flatten(2).mT
 
 
 def _context_stage(dropout: float) -> list[nn.Module]:
@@ -113,7 +118,10 @@ class ENet(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """(B, C, H, W) -> (B, K, H, W), for sides that are multiples of 8."""
-        maps = self.initial_norm(torch.cat([self.initial(images), F.max_pool2d(images, 2)], 1))
+        # Parts that differ in layout or type would be joined in the slower of each.
+        images = images.contiguous(memory_format=torch.channels_last)
+        maps = self.initial(images)
+        maps = self.initial_norm(torch.cat([maps, F.max_pool2d(images, 2).to(maps.dtype)], 1))
         maps, fine_indices = self.down1(maps)
         maps, coarse_indices = self.down2(self.stage1(maps))
         maps = self.up4(self.stages2and3(maps), coarse_indices)

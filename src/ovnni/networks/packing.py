@@ -14,6 +14,11 @@ from ovnni.networks.mlp import Mlp
 class Pack(nn.Module):
     """Inputs (B, ...) -> every member's outputs (M, B, K, ...)."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.generators: list[torch.Generator] = []
+        """The members' own, unless dropout draws from torch's."""
+
     def member_states(self) -> list[dict[str, Tensor]]:
         raise NotImplementedError
 
@@ -114,7 +119,6 @@ class PackedMlp(Pack):
     def __init__(self, members: Sequence[Mlp]) -> None:
         super().__init__()
         self.size, self.first_features = len(members), members[0].first_features
-        self.generators: list[torch.Generator] = []
         self.layers = nn.Sequential()
         for layers in zip(*(member.layers for member in members), strict=True):
             match layers[0]:
@@ -135,8 +139,11 @@ class PackedMlp(Pack):
         return [{name: each[index] for name, each in stacked.items()} for index in range(self.size)]
 
     def reseed(self, seeds: Sequence[int]) -> None:
-        device = next(self.parameters()).device
-        self.generators[:] = [torch.Generator(device).manual_seed(seed) for seed in seeds]
+        if not self.generators:  # A recorded step goes on drawing from these very ones.
+            device = next(self.parameters()).device
+            self.generators += [torch.Generator(device) for _ in seeds]
+        for generator, seed in zip(self.generators, seeds, strict=True):
+            generator.manual_seed(seed)
 
 
 def can_be_packed(networks: Sequence[nn.Module]) -> bool:

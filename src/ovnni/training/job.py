@@ -38,6 +38,7 @@ from ovnni.training.trainer import make_trainer
 from ovnni.training.watcher import Watcher
 from ovnni.training.weight_moments import WeightMoments
 from ovnni.training.weight_tracker import WeightTracker
+from ovnni.transfer import is_cuda
 
 VALIDATION_SHARE = 0.1
 """The learning curves use at most this many validation samples for each training one."""
@@ -90,27 +91,30 @@ def train_job(job: Job, workshop: Workshop, *, shard: int = 0, flops_after: floa
     )
     users_callbacks = make_callbacks(first.recipe.callbacks)
     checkpoint.is_resumable = not any(each.state_dict() for each in users_callbacks)
+    is_replayed = is_cuda(device) and can_be_replayed(first)
     trainer = make_trainer(
         device,
         [checkpoint, *filter(None, [tracker]), *users_callbacks],
         first.recipe.precision,
         max_epochs=first.epochs,
-        benchmark=device.type == "cuda",
+        # For an ENet, cuDNN's search for kernels takes 12 s and gains 2%.
+        benchmark=device.type == "cuda" and not is_replayed,
         limit_val_batches=None if validation else 0,
         default_root_dir=workshop.store.root / "callbacks" / first.key,
     )
     checkpoint.restore(trainer)
     if first.replicas > 1:  # Or rank 0 could finish, and remove the state that others still read.
         distributed.all_reduce(torch.zeros(1))
+    if is_replayed:
+        module.replay_steps(device)
     if workshop.compile:
         module.pack.compile()
-    if device.type == "cuda" and can_be_replayed(first):
-        module.replay_steps()
     workshop.watcher.job_started(job, module.steps_done, first.epochs * len(batches), flops_after)
     try:
         with float_settings(tf32=first.recipe.tf32), seeded():
             trainer.fit(module, batches, validation)
     finally:
+        module.replayed = None  # Its graphs hold on to a step's memory.
         workshop.watcher.job_ended()
         checkpoint.finish_saving()
 

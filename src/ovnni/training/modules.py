@@ -20,6 +20,7 @@ from ovnni.networks.initialisation import initialise
 from ovnni.networks.last_layer import logits_and_features
 from ovnni.networks.mlp import Mlp
 from ovnni.networks.packing import Pack, PackedMlp, Separate, can_be_packed
+from ovnni.networks.side_by_side import SideBySide
 from ovnni.prediction import resize_maps
 from ovnni.predictors.rule import log_mean_softmax
 from ovnni.preprocessing import Preprocessing
@@ -94,9 +95,12 @@ class PackModule(LightningModule):
             self.pack, find_unused_parameters=may_skip_parameters
         ).__call__
 
-    def replay_steps(self) -> None:
+    def replay_steps(self, device: torch.device) -> None:
         """For a Trainer on one CUDA device that does not accumulate gradients."""
-        self.replayed = ReplayedStep(self.pack, self.loss)
+        if isinstance(self.pack, Separate) and len(self.networks) > 1:
+            self.pack = SideBySide(self.networks, device)
+            self.run_in_training = self.pack.__call__
+        self.replayed = ReplayedStep(self.pack, self.loss, device)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, _: int) -> Any:
         inputs, labels = (sent(each, device) for each in batch)
@@ -142,7 +146,6 @@ class PackModule(LightningModule):
         self._log_mean("train_loss")
 
     def on_fit_end(self) -> None:
-        self.replayed = None  # Its graphs hold on to a step's memory.
         if isinstance(self.pack, PackedMlp):
             for network, weights in zip(self.networks, self.pack.member_states(), strict=True):
                 network.load_state_dict(weights)

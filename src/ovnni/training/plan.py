@@ -4,13 +4,22 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from math import ceil, prod
 
+from ovnni.devices.hardware import Hardware
+from ovnni.devices.world import world_size
 from ovnni.digests import digest
 from ovnni.member import Member, with_ancestors
 from ovnni.store.members import DamagedEntryError, Store, read_info
+from ovnni.training.replay import can_be_replayed
+from ovnni.transfer import free_gpu_bytes
 
 MAX_PACK_PARAMETERS = 6_000_000
 """Beyond this a pack gains no speed, and its optimiser state falls out of the cache."""
+MOST_SIDE_BY_SIDE = 8
+MOST_BATCH_PIXELS = 2_000_000
+BYTES_PER_MEMBER = 6 * 2**30
+"""What an ENet may take of a GPU at that many pixels."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +54,7 @@ class Plan:
         return [member for job in self.jobs for member in job.members]
 
 
-def is_packable(member: Member) -> bool:
-    return member.blueprint.architecture.name == "mlp" and member.recipe.allows_packing
-
-
-def make_plan(wanted: Iterable[Member], store: Store) -> Plan:
+def make_plan(wanted: Iterable[Member], store: Store, hardware: Hardware | None = None) -> Plan:
     members = with_ancestors(wanted)
     reused = [member for member in members if store.has(member)]
     missing = dict.fromkeys(member for member in members if member not in reused)
@@ -66,7 +71,7 @@ def make_plan(wanted: Iterable[Member], store: Store) -> Plan:
     for member in missing:
         packs[_pack_key(member)].append(member)
     for pack in packs.values():
-        size = max(1, MAX_PACK_PARAMETERS // max(1, pack[0].parameters))
+        size = _pack_size(pack, hardware)
         jobs += [Job(tuple(pack[start : start + size])) for start in range(0, len(pack), size)]
     jobs.sort(key=lambda job: (job.generation, -job.flops, members.index(job.members[0])))
     return Plan(jobs, reused, damaged)
@@ -80,8 +85,24 @@ def _interrupted(members: list[Member], store: Store) -> Iterable[Job]:
             yield Job(tuple(by_key[key] for key in read_info(path)["members"]))
 
 
+def _pack_size(alike: list[Member], hardware: Hardware | None) -> int:
+    """Fully connected members become one network. Other small ones share a GPU, as far as that
+    leaves work for every rank."""
+    first = alike[0]
+    if first.blueprint.architecture.name == "mlp":
+        return max(1, MAX_PACK_PARAMETERS // max(1, first.parameters))
+    pixels = first.recipe.batch_size * prod(first.blueprint.input_shape[1:])
+    if not hardware or not can_be_replayed(first) or pixels > MOST_BATCH_PIXELS:
+        return 1
+    if hardware.parallel != "members" or hardware.compile or hardware.members_per_device:
+        return 1
+    room = free_gpu_bytes(hardware.device()) // BYTES_PER_MEMBER
+    most = max(1, min(MOST_SIDE_BY_SIDE, room, len(alike) // world_size(hardware)))
+    return ceil(len(alike) / ceil(len(alike) / most))
+
+
 def _pack_key(member: Member) -> str:
-    if not is_packable(member):
+    if not member.recipe.allows_packing:
         return member.key
     individual = ("index", "init", "objective")
     shared = {name: value for name, value in member.description.items() if name not in individual}

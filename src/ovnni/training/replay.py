@@ -1,25 +1,27 @@
 """A training step as a CUDA graph. A small network's step is thousands of short kernels, which the
 host queues more slowly than they run. A graph queues them all at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from ovnni.member import Member
+from ovnni.networks.packing import Pack
 from ovnni.training.objectives import Loss
 
 WARM_UP_STEPS = 2
-"""cuDNN chooses its kernels, and libraries take their memory, before a step is recorded."""
+"""Libraries must have chosen their kernels and taken their memory before a step is recorded."""
 
 
 def can_be_replayed(member: Member) -> bool:
     """Only our own networks are known to queue the same kernels in every step, and a user's
     callback may change them."""
-    architecture = member.blueprint.architecture
-    is_ours = architecture.name in ("enet", "convnet") and not architecture.factory
-    return is_ours and member.replicas == 1 and not member.recipe.callbacks
+    recipe, architecture = member.recipe, member.blueprint.architecture
+    is_ours = architecture.name in ("enet", "convnet", "mlp") and not architecture.factory
+    return is_ours and member.replicas == 1 and not (recipe.callbacks or recipe.adversarial)
 
 
 @dataclass(frozen=True)
@@ -29,17 +31,18 @@ class _Recording:
     graph: torch.cuda.CUDAGraph
     batch: tuple[Tensor, ...]
     loss: Loss
-    gradients: list[Tensor | None]
+    gradients: list[tuple[nn.Parameter, Tensor | None]]
 
 
 class ReplayedStep:
     """The loss and its gradients, recorded once for each shape of batch. Python does not run in a
     replay, so `loss` must queue the same kernels every time."""
 
-    def __init__(self, network: nn.Module, loss: Callable[..., Loss]) -> None:
-        self.network, self.loss = network, loss
-        self.parameters = list(network.parameters())
+    def __init__(self, pack: Pack, loss: Callable[..., Loss], device: torch.device) -> None:
+        self.pack, self.loss, self.device = pack, loss, device
         self._recordings: dict[torch.Size, _Recording] = {}
+        # Steps never overlap, so all recordings can work in the same memory.
+        self._memory, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
 
     def __call__(self, *batch: Tensor) -> Loss:
         if batch[0].shape not in self._recordings:
@@ -51,27 +54,37 @@ class ReplayedStep:
         return self._last.loss
 
     def set_gradients(self) -> None:
-        for parameter, gradient in zip(self.parameters, self._last.gradients, strict=True):
+        for parameter, gradient in self._last.gradients:
             parameter.grad = gradient
 
     def _record(self, batch: tuple[Tensor, ...]) -> _Recording:
-        device = batch[0].device
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
-        # The warm-up must leave no trace in BatchNorm's statistics or in what dropout draws.
-        buffers = [each.clone() for each in self.network.buffers()]
-        stream.wait_stream(torch.cuda.current_stream(device))
-        with torch.random.fork_rng([device]), torch.cuda.stream(stream):
-            for _ in range(WARM_UP_STEPS):
-                self._step(batch)
-        self.network.zero_grad()
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            loss = self._step(batch)
-        for buffer, before in zip(self.network.buffers(), buffers, strict=True):
+        graph = torch.cuda.CUDAGraph()
+        for generator in self.pack.generators:
+            graph.register_generator_state(generator)
+        with self._leaving_no_trace():
+            self._stream.wait_stream(torch.cuda.current_stream(self.device))
+            with torch.cuda.stream(self._stream):
+                for _ in range(WARM_UP_STEPS):
+                    self._step(batch)
+            with torch.cuda.graph(graph, self._memory, self._stream, "thread_local"):
+                loss = self._step(batch)
+        gradients = [(each, each.grad) for each in self.pack.parameters()]
+        return _Recording(graph, batch, loss, gradients)
+
+    @contextmanager
+    def _leaving_no_trace(self) -> Iterator[None]:
+        """In BatchNorm's statistics, or in what dropout will draw."""
+        generators = [*self.pack.generators, torch.cuda.default_generators[self.device.index]]
+        states = [each.get_state() for each in generators]
+        buffers = [each.clone() for each in self.pack.buffers()]
+        yield
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+        for buffer, before in zip(self.pack.buffers(), buffers, strict=True):
             buffer.copy_(before)
-        return _Recording(graph, batch, loss, [each.grad for each in self.parameters])
 
     def _step(self, batch: tuple[Tensor, ...]) -> Loss:
-        self.network.zero_grad()
+        self.pack.zero_grad()
         loss = self.loss(*batch)
         with torch.autocast("cuda", enabled=False):
             loss.mean().backward()
