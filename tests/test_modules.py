@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import ovnni
-from ovnni.training.modules import PackModule
+from ovnni.training.pack_module import PackModule
 from running import TINY, stored_members, train
 
 DIGITS = load_digits(n_class=3)

@@ -13,8 +13,8 @@ from ovnni.member import Adaptation, Recipe
 from ovnni.networks.encoder import Encoder
 from ovnni.preprocessing import Preprocessing
 from ovnni.training import objectives
-from ovnni.training.modules import PackModule
 from ovnni.training.objectives import Loss
+from ovnni.training.pack_module import PackModule
 
 LABEL_SMOOTHING = 0.1
 HEAD_RATES = {"classifier": 2e-3, "decoder": 1e-3}

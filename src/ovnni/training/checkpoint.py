@@ -15,8 +15,8 @@ from torch import Tensor
 from ovnni.seeds import derive_seed
 from ovnni.store.members import DamagedEntryError, Store, read_entry, write_entry
 from ovnni.training.batches import Batches
-from ovnni.training.modules import PackModule
 from ovnni.training.optimisers import optimizer_tensors, restore_optimizer
+from ovnni.training.pack_module import PackModule
 from ovnni.training.plan import Job
 from ovnni.training.watcher import Watcher
 from ovnni.training.weight_moments import WeightMoments

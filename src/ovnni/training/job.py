@@ -32,6 +32,7 @@ from ovnni.training.adaptation import TrunkAdapter
 from ovnni.training.batches import Batches, FeatureRows, Images
 from ovnni.training.callbacks import make_callbacks
 from ovnni.training.checkpoint import EpochCheckpoint
+from ovnni.training.pack_module import PackModule
 from ovnni.training.plan import Job
 from ovnni.training.replay import can_be_replayed
 from ovnni.training.trainer import make_trainer
@@ -135,13 +136,13 @@ def train_job(job: Job, workshop: Workshop, *, shard: int = 0, flops_after: floa
     return diverged
 
 
-def make_module(job: Job, workshop: Workshop) -> modules.PackModule:
+def make_module(job: Job, workshop: Workshop) -> PackModule:
     """With its members' initial weights."""
     members, first, benchmark = job.members, job.members[0], workshop.benchmark
     recipe, objective = first.recipe, first.objective
     dtype = torch.float64 if recipe.precision == "float64" else torch.float32
     preprocessing = None if first.trunk else benchmark.preprocessing
-    module: modules.PackModule
+    module: PackModule
     if objective.kind == "regression":
         networks = [initial_network(member, workshop.store) for member in members]
         return modules.Regressor(networks, recipe, preprocessing).to(dtype)
