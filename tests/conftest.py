@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+from functools import cache
 
 # Before torch and wandb are imported. Nothing in the suite may reach beyond this machine.
 os.environ |= {
@@ -16,6 +17,7 @@ for name in ("OVNNI_DATA", "OVNNI_STORE", "OVNNI_DEBUG"):
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
+from torch.onnx._internal.exporter._registration import ONNXRegistry  # noqa: E402
 
 import fake_data  # noqa: E402
 from ovnni.methods import METHODS  # noqa: E402
@@ -23,6 +25,8 @@ from running import PIXEL_METHODS, ROOT, SMALL_TRUNK, train  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+# torch builds the same table of operators for every export, which takes a second each time.
+ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
 
 
 def pytest_collection_finish():
@@ -32,6 +36,12 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def without_curves(monkeypatch):
+    """Drawing them is half of a tiny run."""
+    monkeypatch.setattr("ovnni.recording.draw_all", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

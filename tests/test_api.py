@@ -16,6 +16,8 @@ from ovnni.report.page import find_runs, seed_groups
 from running import ROOT, train
 from running import ovnni as command
 
+pytestmark = pytest.mark.usefixtures("without_curves")
+
 EXAMPLES = ROOT / "examples"
 
 

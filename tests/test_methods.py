@@ -45,7 +45,8 @@ def test_a_saved_predictor_keeps_the_contract(run, method, request, tmp_path):
     assert torch.equal(prediction.unknown, prediction.certainty < predictor.threshold)
     with torch.inference_mode():
         alone = predictor(images[2:] / 255)
-    torch.testing.assert_close(alone.confidence, prediction.confidence[2:], rtol=0, atol=1e-4)
+    # Distances between a barely trained network's features magnify float32's rounding.
+    torch.testing.assert_close(alone.confidence, prediction.confidence[2:], rtol=0, atol=5e-4)
 
 
 @pytest.mark.parametrize("method", IMAGE_METHODS)

@@ -12,6 +12,8 @@ import ovnni
 from ovnni.training.pack_module import PackModule
 from running import TINY, stored_members, train
 
+pytestmark = pytest.mark.usefixtures("without_curves")
+
 DIGITS = load_digits(n_class=3)
 IMAGES = torch.tensor(DIGITS.images / 16, dtype=torch.float32)[:, None]
 LABELS = torch.tensor(DIGITS.target)

@@ -14,6 +14,8 @@ from ovnni import AllVsAllClassifier
 from ovnni.training.trainer import make_trainer
 from running import ROOT, TINY, finish, start, stored_members, train, train_in_subprocess
 
+pytestmark = pytest.mark.usefixtures("without_curves")
+
 
 def torchrun():
     with socket.create_server(("127.0.0.1", 0)) as probe:

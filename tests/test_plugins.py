@@ -10,6 +10,8 @@ import fake_data
 import ovnni
 from ovnni.data.formats import digits
 
+pytestmark = pytest.mark.usefixtures("without_curves")
+
 
 class CentredRule(ovnni.Rule):
     def __init__(self, network):

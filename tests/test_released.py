@@ -15,7 +15,7 @@ from ovnni.store.members import Store
 from running import Outcome, train
 from running import ovnni as command
 
-pytestmark = pytest.mark.xdist_group("released")
+pytestmark = [pytest.mark.xdist_group("released"), pytest.mark.usefixtures("without_curves")]
 RUNS = ["digits", "images", "pixels", "own_network"]
 
 

@@ -9,6 +9,8 @@ import fake_data
 from ovnni import experiment
 from running import TINY, finish, ovnni, start, train
 
+pytestmark = pytest.mark.usefixtures("without_curves")
+
 
 def models(folder):
     return sorted(path.name for path in (folder / "models").iterdir())

@@ -24,6 +24,8 @@ from ovnni.training.scheduler import train as train_members
 from running import ovnni as command
 from running import train
 
+pytestmark = pytest.mark.usefixtures("without_curves")
+
 DETECTORS = ["mcp", "mahalanobis", "knn", "ocsvm", "vim", "fast_ovnni"]
 
 

@@ -30,6 +30,8 @@ from running import (
     train_in_subprocess,
 )
 
+pytestmark = pytest.mark.usefixtures("without_curves")
+
 LONGER = (
     *("architecture.hidden=[32,32]", "architecture.batch_norm=true", "architecture.dropout=0.1"),
     *("recipe.augmentation.shift=1", "bootstrap=0", "method=[ovnni,tradi,confidnet]"),

@@ -15,6 +15,8 @@ from ovnni.training.watcher import Watcher
 from running import SMALL_TRUNK, stored_members, train
 from running import ovnni as command
 
+pytestmark = pytest.mark.usefixtures("without_curves")
+
 ON_PETS = (
     "dataset=folder",
     "dataset.root=pets",
