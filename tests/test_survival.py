@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import fake_data
-from ovnni.store.members import Store, read_info
+from ovnni.store.members import Entry, Store, read_info
 from ovnni.training import checkpoint, job
 from ovnni.training.watcher import Watcher
 from running import (
@@ -97,13 +97,13 @@ def test_a_crash_between_two_members_of_a_pack_loses_nothing(tmp_path, monkeypat
 
 
 def test_a_state_that_is_written_while_training_goes_on_is_that_of_its_epoch(tmp_path, monkeypatch):
-    write_entry, is_writing, has_trained_on = checkpoint.write_entry, Event(), Event()
+    write, is_writing, has_trained_on = Entry.write, Event(), Event()
 
-    def late_write(path, parts, info):
-        if len(info["losses"]) == 3:
+    def late_write(entry, path):
+        if len(entry.info["losses"]) == 3:
             is_writing.set()
             assert has_trained_on.wait(60), "Training waited for the file."
-        write_entry(path, parts, info)
+        write(entry, path)
 
     def epoch_ended(_, job, epoch, losses):
         if epoch == 3:
@@ -117,7 +117,7 @@ def test_a_state_that_is_written_while_training_goes_on_is_that_of_its_epoch(tmp
     overrides = *TINY, "method=[mcp]", "recipe.epochs=5"
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint, "MOST_SECONDS_BETWEEN_SAVES", 0)
-        patch.setattr(checkpoint, "write_entry", late_write)
+        patch.setattr(Entry, "write", late_write)
         patch.setattr(Watcher, "epoch_ended", epoch_ended)
         patch.setattr(checkpoint.EpochCheckpoint, "on_train_batch_end", stepped)
         with pytest.raises(Crash):

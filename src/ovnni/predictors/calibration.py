@@ -109,11 +109,13 @@ def fit_confidence_map(rule: Rule, scores: Scores, labels: Tensor) -> Rescaled:
 
     certainty, right = scores.certainty.double(), _rightness(scores, labels)
     centre, deviation = float(certainty.median()), float(certainty.std(correction=0)) or 1.0
-    standard = (certainty - centre) / deviation
+    # In NumPy, since torch's threads and the optimiser's would fight over the cores at each call.
+    standard, hits = ((certainty - centre) / deviation).numpy(force=True), right.numpy(force=True)
 
     def loss(parameters: np.ndarray) -> float:
         log_slope, shift = parameters.tolist()
-        misfit = F.binary_cross_entropy_with_logits(exp(log_slope) * standard + shift, right)
+        log_odds = exp(log_slope) * standard + shift
+        misfit = np.mean(np.logaddexp(0, log_odds) - hits * log_odds)
         return float(misfit) + 2 * (log_slope - log(USUAL_SLOPE)) ** 2 / len(labels)
 
     log_slope, shift = minimize(loss, [0, 2], bounds=[(-1.5, 2.5), (-20, 20)], tol=1e-12).x.tolist()

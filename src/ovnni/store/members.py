@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import safetensors.torch
 from filelock import FileLock
@@ -28,6 +28,18 @@ class Entry:
     tensors: Mapping[str, Tensor]
     info: Mapping[str, Any]
 
+    @classmethod
+    def copied(cls, parts: Mapping[str, Mapping[str, Tensor]], info: Mapping[str, Any]) -> Self:
+        """In main memory, where further training does not reach it."""
+        named = {f"{part}/{k}": v for part in parts for k, v in parts[part].items()}
+        return cls(storable(named), info)
+
+    def write(self, path: Path) -> None:
+        text = json.dumps({"format_version": STORE_FORMAT, "key": path.stem, **self.info})
+        metadata = {"info": text, "checksum": digest(text, digest_tensors(self.tensors))}
+        with atomic_write(path) as file:
+            file.write(safetensors.torch.save(dict(self.tensors), metadata))
+
     def part(self, name: str) -> dict[str, Tensor]:
         prefix = f"{name}/"
         return {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}
@@ -36,11 +48,7 @@ class Entry:
 def write_entry(
     path: Path, parts: Mapping[str, Mapping[str, Tensor]], info: Mapping[str, Any]
 ) -> None:
-    tensors = storable({f"{part}/{k}": v for part in parts for k, v in parts[part].items()})
-    text = json.dumps({"format_version": STORE_FORMAT, "key": path.stem, **info})
-    metadata = {"info": text, "checksum": digest(text, digest_tensors(tensors))}
-    with atomic_write(path) as file:
-        file.write(safetensors.torch.save(tensors, metadata))
+    Entry.copied(parts, info).write(path)
 
 
 def read_info(path: Path) -> dict[str, Any]:

@@ -4,16 +4,14 @@ Lightning's own checkpoints are pickles, and are not written atomically on every
 """
 
 import time
-from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from math import isfinite
 from typing import Any
 
 from lightning import Callback, Trainer
-from torch import Tensor
 
 from ovnni.seeds import derive_seed
-from ovnni.store.members import DamagedEntryError, Store, read_entry, write_entry
+from ovnni.store.members import DamagedEntryError, Entry, Store, read_entry
 from ovnni.training.batches import Batches
 from ovnni.training.optimisers import optimizer_tensors, restore_optimizer
 from ovnni.training.pack_module import PackModule
@@ -117,9 +115,9 @@ class EpochCheckpoint(Callback):
         """Training waits only for a copy in main memory, which a thread then writes."""
         self.finish_saving()
         parts = {
-            "weights": _copied(self.module.pack.state_dict()),
-            "optimizer": _copied(optimizer_tensors(trainer.optimizers[0])),
-            "tracker": _copied(self.tracker.tensors if self.tracker else {}),
+            "weights": self.module.pack.state_dict(),
+            "optimizer": optimizer_tensors(trainer.optimizers[0]),
+            "tracker": self.tracker.tensors if self.tracker else {},
         }
         info = {
             "name": self.job.name,
@@ -129,13 +127,9 @@ class EpochCheckpoint(Callback):
             "seconds": self.seconds,
         }
         writer = ThreadPoolExecutor(1)
-        self._writing = writer.submit(write_entry, self.path, parts, info)
+        self._writing = writer.submit(Entry.copied(parts, info).write, self.path)
         writer.shutdown(wait=False)
 
         size = sum(tensor.nbytes for part in parts.values() for tensor in part.values())
         interval = max(LEAST_SECONDS_BETWEEN_SAVES, size / BYTES_SAVED_PER_SECOND)
         self._saved_at, self._interval = self.seconds, min(interval, MOST_SECONDS_BETWEEN_SAVES)
-
-
-def _copied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
