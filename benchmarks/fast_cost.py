@@ -47,9 +47,8 @@ def main(folder: Path) -> None:
 
     trunk = seconds(lambda: runner.features(setup.trunk, benchmark.train, benchmark.preprocessing))
     print(f"{machine()}; {len(setup.benchmark.train)} frames: trunk {trunk:.1f} s")
-    one, fast = (
-        added_costs(experiment.methods[name], setup, workshop) for name in ("mcp", "fast_ovnni")
-    )
+    names = "mcp", "mcp", "fast_ovnni"  # The first pays for Lightning's first use.
+    _, one, fast = (added_costs(experiment.methods[name], setup, workshop) for name in names)
     training = (trunk + fast[0]) / (trunk + one[0])
     print(f"training: {fast[0]:.1f} s against {one[0]:.1f} s more, {training:.2f} times in all")
     print(f"inference: {fast[1]:.3f} s against {one[1]:.3f} s, {fast[1] / one[1]:.2f} times")
