@@ -1,5 +1,5 @@
 """Packed MLPs, ENet steps and pixel evaluation on the best device present, and on a GPU nine ENets
-that share it. Each is beside a plain PyTorch loop on the same generated data."""
+as a run trains them. Each is beside a plain PyTorch loop on the same generated data."""
 
 import tempfile
 from dataclasses import replace

@@ -20,6 +20,7 @@ from hypothesis import settings  # noqa: E402
 from torch.onnx._internal.exporter._registration import ONNXRegistry  # noqa: E402
 
 import fake_data  # noqa: E402
+from ovnni.evaluation import costs  # noqa: E402
 from ovnni.methods import METHODS  # noqa: E402
 from running import PIXEL_METHODS, ROOT, SMALL_TRUNK, train  # noqa: E402
 
@@ -27,6 +28,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # torch builds the same table of operators for every export, which takes a second each time.
 ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
+costs.MAX_IMAGES = 2  # Every run times its methods, and no test depends on how exactly.
 
 
 def pytest_collection_finish():

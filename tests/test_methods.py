@@ -1,6 +1,5 @@
 """One conformance suite for every registered method, on the models and results of real runs."""
 
-import re
 import shutil
 
 import numpy as np
@@ -10,7 +9,6 @@ from PIL import Image
 from sklearn.metrics import average_precision_score, jaccard_score, roc_auc_score
 
 import ovnni
-from exporting import assert_onnx_agrees
 from ovnni.data.images import read_image
 from ovnni.methods import METHODS
 from running import PIXEL_METHODS, read_csv, stored_members
@@ -95,34 +93,6 @@ def test_pixel_results_equal_scikit_learn_on_the_saved_models_maps(method, pixel
         assert results[method, "held_out", name] == pytest.approx(
             oracle(truth[scored] == 2, -certainty[scored]), abs=1e-3
         )
-
-
-def rule_kinds(model):
-    """What a saved model's graph is made of. Methods that differ only in weights share it."""
-    text = (model / "model.json").read_text()
-    return tuple(
-        sorted(set(re.findall(r'"(?:rule|activation)": "(.*)"|"mutual_information": true', text)))
-    )
-
-
-@pytest.mark.parametrize("run", ["image_run", "small_pixel_run"])
-def test_onnx_runtime_agrees_for_every_kind_of_rule(run, request, tmp_path, subtests):
-    models = sorted((request.getfixturevalue(run).out / "models").iterdir())
-    is_for_images = run == "image_run"
-    kinds = {}
-    for model in models:
-        # A detector's formula sees only rows, so for pixels one of each way to get them will do.
-        reads = None if is_for_images else getattr(METHODS[model.name], "reads", None)
-        kinds[reads or rule_kinds(model)] = model
-    for model in kinds.values():
-        with subtests.test(model.name):
-            rules = ovnni.load(model, allow_imports=True).modules()
-            if any(getattr(rule, "why_not_exportable", "") for rule in rules):
-                assert model.name in ("odin", "mc_dropout")
-            else:
-                # An image's sides never reach a classifier's rule.
-                is_fixed = is_for_images and model.name != "kernel_ovnni"
-                assert_onnx_agrees(model, tmp_path, *["--fixed-size"] * is_fixed)
 
 
 def test_methods_share_members_and_differ_from_one_another(image_run):

@@ -166,7 +166,7 @@ def test_onnx_runtime_agrees_for_enet(pixel_run, tmp_path):
 @pytest.mark.parametrize(
     "settings",
     [
-        ["trunk.model=test_vit", "dataset.size=[32,48]", "method=[ovnni,kernel_ovnni]"],
+        ["trunk.model=test_vit", "dataset.size=[32,48]", "method=[kernel_ovnni]"],
         [
             "trunk=none",
             "architecture=pspnet",

@@ -19,7 +19,7 @@ class Hardware:
     devices: int = 1
     parallel: str = "members"
     members_per_device: int | None = None
-    """So many train at once, each in a process. By default, our own small ones share one."""
+    """So many train at once, each in a process. By default, small ones share a process."""
     threads: int | None = None
     """For each process. By default they share the machine's evenly."""
     workers: int | None = None
