@@ -24,6 +24,7 @@ from ovnni.training.batches import Batches, Images
 from ovnni.training.job import Workshop, initial_network, make_module, train_job, training_batches
 from ovnni.training.optimisers import rate_factor
 from ovnni.training.plan import Job, make_plan
+from ovnni.training.weight_tracker import WeightTracker
 
 CPU = torch.device("cpu")
 EXACT = Recipe(epochs=2, batch_size=32, precision="float64", weight_decay=0.01, schedule="cosine")
@@ -326,3 +327,11 @@ def test_a_key_covers_all_that_a_users_network_does(tmp_path, monkeypatch):
         keys.append(replace(digit_setup(), architecture=architecture).all_vs_all().key)
     assert keys[0] == keys[1]
     assert len(set(keys)) == len(keys) - 1
+
+
+def test_tradi_leaves_frozen_weights_as_they_are():
+    body = torch.nn.Sequential(torch.nn.Linear(3, 2).requires_grad_(False), torch.nn.BatchNorm1d(2))
+    tracker = WeightTracker(body)
+    body(torch.eye(3)).square().sum().backward()
+    tracker.on_train_batch_end()
+    assert torch.equal(tracker.tensors["mean.0.weight"], body[0].weight)

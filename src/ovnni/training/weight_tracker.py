@@ -41,6 +41,8 @@ class WeightTracker(Callback):
         self.tensors["uncertainty"] = (1 - gains) * predicted
         mean_gain, variance_gain = gains.tolist()
         moved = {name: each for name, each in self.weights.items() if each.grad is not None}
+        if not moved:
+            return
         weights = list(moved.values())
         means, variances = (
             [self._beside(f"{kind}.{name}", weight) for name, weight in moved.items()]
