@@ -24,7 +24,11 @@ class Pack(nn.Module):
 
     def reseed(self, seeds: Sequence[int]) -> None:
         """Start each member's dropout from its own seed."""
-        raise NotImplementedError
+        if self.generators:
+            for generator, seed in zip(self.generators, seeds, strict=True):
+                generator.manual_seed(seed)
+        else:
+            torch.manual_seed(seeds[0])
 
 
 class Separate(Pack):
@@ -42,9 +46,6 @@ class Separate(Pack):
 
     def member_states(self) -> list[dict[str, Tensor]]:
         return [body.state_dict() for body in self.bodies]
-
-    def reseed(self, seeds: Sequence[int]) -> None:
-        torch.manual_seed(seeds[0])
 
 
 # Packed activations are (M, features, B). In that order, members' rows are contiguous, so the first
@@ -142,8 +143,7 @@ class PackedMlp(Pack):
         if not self.generators:  # A recorded step goes on drawing from these very ones.
             device = next(self.parameters()).device
             self.generators += [torch.Generator(device) for _ in seeds]
-        for generator, seed in zip(self.generators, seeds, strict=True):
-            generator.manual_seed(seed)
+        super().reseed(seeds)
 
 
 def can_be_packed(networks: Sequence[nn.Module]) -> bool:

@@ -31,10 +31,6 @@ class SideBySide(Separate):
             main.wait_stream(stream)
         return torch.stack(outputs)
 
-    def reseed(self, seeds: Sequence[int]) -> None:
-        for generator, seed in zip(self.generators, seeds, strict=True):
-            generator.manual_seed(seed)
-
 
 @contextmanager
 def _drawing_from(generator: torch.Generator) -> Iterator[None]:
