@@ -9,6 +9,8 @@ import scipy.io
 from PIL import Image
 from pillow_heif import register_heif_opener
 
+import ovnni
+
 register_heif_opener()
 
 TINTS = {
@@ -170,3 +172,22 @@ def write_tints(root, counts, stream=""):
             centre = np.array(TINTS[tint]) + random.normal(0, 12, 3)
             image = random.normal(centre, 20, (16, 16, 3)).clip(0, 255).astype("u1")
             save(image, root / tint / f"{index}.png")
+
+
+def tinted_items(count, stream, tints=("red", "green", "blue")):
+    """As a Dataset gives them: PIL images with their labels, in a shuffled order."""
+    random = draws("items", stream)
+    labels = random.permutation(np.arange(count) % len(tints))
+    pixels = [random.normal(TINTS[tints[label]], 30, (16, 16, 3)) for label in labels]
+    images = [Image.fromarray(image.clip(0, 255).astype("u1")) for image in pixels]
+    return list(zip(images, labels.tolist(), strict=True))
+
+
+def tinted_datasets():
+    return ovnni.from_datasets(
+        tinted_items(30, "train"),
+        ["red", "green", "blue"],
+        validation=tinted_items(24, "validation"),
+        test=tinted_items(30, "test"),
+        outliers={"yellow": tinted_items(20, "outliers", ["yellow"])},
+    )
