@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ovnni.data.listing import find_images
-from ovnni.inference.folders import model_folder, read_description
+from ovnni.data.images.listing import find_images
+from ovnni.model.folders import model_folder, read_description
 
 OVNNI = [str(Path(sys.executable).with_name("ovnni"))]
 PYTHON_API = """import sys, pathlib, ovnni
@@ -53,7 +53,7 @@ def steady_state(folder: Path, graph: Path, paths: list[Path]) -> None:
     """ONNX Runtime gets its images ready, in batches of 16; ovnni reads its own from the files."""
     import onnxruntime
 
-    from ovnni.inference.runtime import GraphClassifier
+    from ovnni.model.backends.openvino import GraphClassifier
 
     onnxruntime.disable_telemetry_events()
     description, seconds = read_description(folder), {}

@@ -17,21 +17,21 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import DataSettings
+from ovnni.core.member import Architecture, Recipe
+from ovnni.core.prediction_sets import FREE_RANKS, RANK_PENALTY, PredictionSets, true_standings
+from ovnni.core.process import prepare_process
 from ovnni.data.formats import folder
+from ovnni.data.plan import DataSettings
 from ovnni.data.residency import resident
+from ovnni.data.splits.assembly import assemble
 from ovnni.devices.hardware import Hardware
-from ovnni.experiment import Experiment, make_setup
-from ovnni.fitting import fit
-from ovnni.member import Architecture, Recipe
+from ovnni.features.runner import Runner
 from ovnni.methods import METHODS
-from ovnni.prediction_sets import FREE_RANKS, RANK_PENALTY, PredictionSets, true_standings
-from ovnni.process import prepare_process
-from ovnni.runner import Runner
 from ovnni.store.members import Store
-from ovnni.training.job import Workshop, train_job
+from ovnni.training.job import TrainingContext, train_job
 from ovnni.training.plan import Job
+from ovnni.workflows.fitting import fit
+from ovnni.workflows.train import Experiment, make_setup
 from timing import machine, seconds
 
 BATCH = 128
@@ -151,7 +151,7 @@ def main(images: Path, side: int, limit: int, store: Store) -> None:
         benchmark=benchmark, methods=methods, architecture=None, trained=network, recipe=Recipe()
     )
     setup = make_setup(experiment, Hardware("cpu"))
-    train_job(Job((setup.given,)), Workshop(benchmark, Runner(device, store)))
+    train_job(Job((setup.given,)), TrainingContext(benchmark, Runner(device, store)))
 
     def our_scores(methods) -> dict[str, Tensor]:
         runner = Runner(device, store)

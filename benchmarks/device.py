@@ -9,21 +9,21 @@ import torch
 from torch.nn import functional as F
 from torchmetrics.classification import BinaryAUROC, BinaryAveragePrecision
 
-from ovnni.data.benchmark import Benchmark
+from ovnni.core.labels import OUTLIER
+from ovnni.core.member import Architecture, Member, Recipe
+from ovnni.core.preprocessing import PIXEL_SCALES, Preprocessing
+from ovnni.core.process import prepare_process
+from ovnni.data.plan import DataPlan
 from ovnni.data.split import Split
 from ovnni.devices.hardware import Hardware
 from ovnni.evaluation.loop import evaluate
-from ovnni.labels import OUTLIER
-from ovnni.member import Architecture, Member, Recipe
+from ovnni.features.runner import Runner
 from ovnni.methods import Setup
 from ovnni.methods.ensembles import EnsembleRule
+from ovnni.model.predictor import Predictor
 from ovnni.networks.factory import build
-from ovnni.predictors.predictor import Predictor
-from ovnni.preprocessing import PIXEL_SCALES, Preprocessing
-from ovnni.process import prepare_process
-from ovnni.runner import Runner
 from ovnni.store.members import Store
-from ovnni.training.job import Workshop
+from ovnni.training.job import TrainingContext
 from ovnni.training.plan import make_plan
 from ovnni.training.scheduler import train
 from timing import machine, seconds, train_afresh
@@ -33,18 +33,16 @@ DEVICE = HARDWARE.device()
 SCALE = 1 if DEVICE.type == "cpu" else 8
 
 
-def generated(count: int, shape: tuple[int, int, int], grid: tuple[int, ...]) -> Benchmark:
+def generated(count: int, shape: tuple[int, int, int], grid: tuple[int, ...]) -> DataPlan:
     split = Split(
         torch.randint(256, (count, *shape), dtype=torch.uint8), torch.randint(10, (count, *grid))
     )
     preprocessing = Preprocessing(shape[0], shape[1:], *PIXEL_SCALES["unit"])
     nothing, two = split[torch.arange(0)], split[torch.arange(2)]
-    return Benchmark(
-        "generated", tuple("0123456789"), split, nothing, two, split, {}, preprocessing
-    )
+    return DataPlan("generated", tuple("0123456789"), split, nothing, two, split, {}, preprocessing)
 
 
-def plain_training(members: list[Member], benchmark: Benchmark) -> None:
+def plain_training(members: list[Member], benchmark: DataPlan) -> None:
     images, labels = benchmark.train.images.to(DEVICE), benchmark.train.labels.to(DEVICE)
     for member in members:
         network = build(member.blueprint).to(DEVICE, memory_format=torch.contiguous_format)
@@ -62,12 +60,12 @@ def compare(title: str, product: float, plain: float) -> None:
     )
 
 
-def training(title: str, members: list[Member], benchmark: Benchmark) -> None:
+def training(title: str, members: list[Member], benchmark: DataPlan) -> None:
     product = seconds(lambda: train_afresh(members, benchmark, DEVICE), 2)
     compare(title, product, seconds(lambda: plain_training(members, benchmark), 2))
 
 
-def nine_enets(benchmark: Benchmark, recipe: Recipe) -> None:
+def nine_enets(benchmark: DataPlan, recipe: Recipe) -> None:
     """An all-vs-all ENet and eight one-vs-all ones, as a run trains them. The plain loop's time is
     nine times that of one."""
     setup = Setup(benchmark, Architecture("enet"), recipe)
@@ -75,7 +73,7 @@ def nine_enets(benchmark: Benchmark, recipe: Recipe) -> None:
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder))
         plan = make_plan(members, store, HARDWARE)
-        product = seconds(lambda: train(plan, Workshop(benchmark, Runner(DEVICE, store))))
+        product = seconds(lambda: train(plan, TrainingContext(benchmark, Runner(DEVICE, store))))
     plain_training([replace(members[0], recipe=replace(recipe, epochs=1))], benchmark)
     plain = 9 * seconds(lambda: plain_training(members[:1], benchmark))
     at_once = max(len(job.members) for job in plan.jobs)
@@ -83,7 +81,7 @@ def nine_enets(benchmark: Benchmark, recipe: Recipe) -> None:
 
 
 @torch.no_grad()
-def pixel_evaluation(member: Member, benchmark: Benchmark) -> None:
+def pixel_evaluation(member: Member, benchmark: DataPlan) -> None:
     test = replace(
         benchmark.test,
         labels=benchmark.test.labels.masked_fill(benchmark.test.labels == 9, OUTLIER),

@@ -12,22 +12,22 @@ from hydra import compose, initialize_config_dir
 from ovnni.cli.known_settings import CONF
 from ovnni.cli.settings import read_experiment
 from ovnni.cli.train import resolve
+from ovnni.core.process import prepare_process
 from ovnni.devices.hardware import Hardware
-from ovnni.experiment import make_setup
-from ovnni.fitting import fit
+from ovnni.features.runner import Runner
 from ovnni.methods import Method, Setup
-from ovnni.process import prepare_process
-from ovnni.runner import Runner
 from ovnni.store.members import Store
-from ovnni.training.job import Workshop, train_job
+from ovnni.training.job import TrainingContext, train_job
 from ovnni.training.plan import Job
+from ovnni.workflows.fitting import fit
+from ovnni.workflows.train import make_setup
 from timing import machine, seconds
 
 
-def added_costs(method: Method, setup: Setup, workshop: Workshop) -> tuple[float, float]:
+def added_costs(method: Method, setup: Setup, context: TrainingContext) -> tuple[float, float]:
     """Seconds to train the method's head and fit its rule, and to predict one image."""
-    benchmark, runner, started = setup.benchmark, workshop.runner, time.perf_counter()
-    train_job(Job(tuple(method.members(setup))), workshop)
+    benchmark, runner, started = setup.benchmark, context.runner, time.perf_counter()
+    train_job(Job(tuple(method.members(setup))), context)
     predictor = fit({"method": method}, setup, runner)["method"]
     training = time.perf_counter() - started
     image = benchmark.test.read_images(torch.arange(1), benchmark.preprocessing).to(runner.device)
@@ -41,14 +41,14 @@ def main(folder: Path) -> None:
     experiment, hardware = read_experiment(resolve(config, "", [])), Hardware()
     setup = make_setup(experiment, hardware)
     benchmark, runner = setup.benchmark, Runner(hardware.device(), Store(folder))
-    workshop = Workshop(benchmark, runner)
-    train_job(Job((setup.trunk,)), workshop)
+    context = TrainingContext(benchmark, runner)
+    train_job(Job((setup.trunk,)), context)
     runner.features(setup.trunk, benchmark.validation, benchmark.preprocessing)
 
     trunk = seconds(lambda: runner.features(setup.trunk, benchmark.train, benchmark.preprocessing))
     print(f"{machine()}; {len(setup.benchmark.train)} frames: trunk {trunk:.1f} s")
     names = "mcp", "mcp", "fast_ovnni"  # The first pays for Lightning's first use.
-    _, one, fast = (added_costs(experiment.methods[name], setup, workshop) for name in names)
+    _, one, fast = (added_costs(experiment.methods[name], setup, context) for name in names)
     training = (trunk + fast[0]) / (trunk + one[0])
     print(f"training: {fast[0]:.1f} s against {one[0]:.1f} s more, {training:.2f} times in all")
     print(f"inference: {fast[1]:.3f} s against {one[1]:.3f} s, {fast[1] / one[1]:.2f} times")

@@ -21,8 +21,8 @@ from ovnni.cli.train import resolve
 from ovnni.data.augmentation import draw_views
 from ovnni.data.residency import resident
 from ovnni.data.split import Split
-from ovnni.experiment import Experiment
 from ovnni.training.batches import Images
+from ovnni.workflows.train import Experiment
 from timing import machine
 
 

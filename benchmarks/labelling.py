@@ -14,22 +14,22 @@ from fields import read_tasks
 from ovnni.cli.known_settings import CONF
 from ovnni.cli.settings import read_experiment
 from ovnni.cli.train import resolve
+from ovnni.core.process import prepare_process
 from ovnni.data.split import Split
 from ovnni.devices.hardware import Hardware
-from ovnni.experiment import make_setup
-from ovnni.fitting import fit
+from ovnni.features.runner import Runner
 from ovnni.methods import Setup
 from ovnni.methods.evidence import fit_regression, kernel
-from ovnni.predictors.calibration import with_threshold
-from ovnni.process import prepare_process
+from ovnni.model.calibration import with_threshold
 from ovnni.review.doubtful_labels import label_doubts
 from ovnni.review.suggestions import suggest
-from ovnni.runner import Runner
 from ovnni.store.members import Store
-from ovnni.suggesting import score_pool, training_embeddings
-from ovnni.training.job import Workshop
+from ovnni.training.job import TrainingContext
 from ovnni.training.plan import make_plan
 from ovnni.training.scheduler import train
+from ovnni.workflows.fitting import fit
+from ovnni.workflows.suggest import score_pool, training_embeddings
+from ovnni.workflows.train import make_setup
 
 LABELLED, PICKS, FLIPPED, FLAGGED = 5, 20, 0.05, 0.1
 
@@ -50,10 +50,10 @@ def scored_pool(experiment, labelled: Split, pool: Split, known: list[int], runn
     )
     setup: Setup = make_setup(replace(experiment, benchmark=few), Hardware())
     setups = [setup, *setup.folds]
-    workshop = Workshop(
+    context = TrainingContext(
         setup.benchmark, runner, other_benchmarks=[each.benchmark for each in setups]
     )
-    train(make_plan([each.all_vs_all() for each in setups], runner.store), workshop)
+    train(make_plan([each.all_vs_all() for each in setups], runner.store), context)
     model = with_threshold(fit(experiment.methods, setup, runner)["kernel_ovnni"], 0.95)
     embeddings, certainty, _ = score_pool(model, pool, runner)
     return model, embeddings, certainty

@@ -7,7 +7,7 @@ from contextlib import closing
 import torch
 from torch.nn import functional as F
 
-from ovnni.data.near_copies import Thumbnails, look_alikes, thumbnail_of
+from ovnni.data.checks.near_copies import Thumbnails, look_alikes, thumbnail_of
 from timing import machine, megabytes
 
 

@@ -9,12 +9,12 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import DataSettings
+from ovnni.core.member import Architecture, Recipe
+from ovnni.core.process import prepare_process
 from ovnni.data.formats import mnist
-from ovnni.member import Architecture, Recipe
+from ovnni.data.plan import DataSettings
+from ovnni.data.splits.assembly import assemble
 from ovnni.methods import Setup
-from ovnni.process import prepare_process
 from timing import machine, megabytes, seconds, train_afresh
 
 MEMBERS, BATCH, EPOCHS = 10, 128, 2

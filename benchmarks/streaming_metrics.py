@@ -12,7 +12,7 @@ from torchmetrics.classification import BinaryAUROC
 
 import ovnni
 from ovnni.cli.settings import read_benchmark
-from ovnni.labels import OUTLIER, VOID
+from ovnni.core.labels import OUTLIER, VOID
 from ovnni.metrics import Calibration, OutlierDetection
 from ovnni.report.run_record import RunRecord
 from timing import machine, megabytes, seconds

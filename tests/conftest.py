@@ -43,7 +43,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def without_curves(monkeypatch):
     """Drawing them is half of a tiny run."""
-    monkeypatch.setattr("ovnni.recording.draw_all", lambda *_: None)
+    monkeypatch.setattr("ovnni.workflows.recording.draw_all", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -3,8 +3,8 @@ import torch
 
 import fake_data
 from exporting import assert_onnx_agrees
+from ovnni.core.member import Augmentation
 from ovnni.data.augmentation import augment
-from ovnni.member import Augmentation
 from ovnni.methods import METHODS
 from ovnni.training.checkpoint import EpochCheckpoint
 from ovnni.training.watcher import Watcher

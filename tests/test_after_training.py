@@ -11,9 +11,9 @@ from scipy.stats import binomtest
 
 import fake_data
 import ovnni
-from ovnni.inference.answers import BETWEEN, UNLIKE, Judge
 from ovnni.review.suggestions import suggest
 from ovnni.review.verdict import wilson_interval
+from ovnni.tasks.answers import BETWEEN, UNLIKE, Judge
 from running import SMALL_TRUNK, Outcome, read_csv, train
 from running import ovnni as command
 

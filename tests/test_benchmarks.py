@@ -12,9 +12,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import fake_data
 import ovnni
+from ovnni.core.labels import OUTLIER, VOID
 from ovnni.data.corruptions import CORRUPTIONS, STRENGTHS, corrupted
 from ovnni.data.formats import anomalies, openood
-from ovnni.labels import OUTLIER, VOID
 from ovnni.metrics.components import Smallest, component_metrics, component_scores
 from running import TINY, Outcome, places, train
 from running import ovnni as command

@@ -11,9 +11,9 @@ import pytest
 from torchvision.datasets import MNIST
 
 import fake_data
-from ovnni.data.download import Download, obtain
+from ovnni.core.errors import OvnniError
 from ovnni.data.formats import mnist
-from ovnni.errors import OvnniError
+from ovnni.data.formats.download import Download, obtain
 from running import train
 
 

@@ -13,11 +13,11 @@ from PIL import Image
 
 import fake_data
 import ovnni
-from ovnni.data import images
-from ovnni.inference import export
-from ovnni.inference.runtime import FLOAT32, openvino
+from ovnni.core.preprocessing import _resize_weights, resize_images
+from ovnni.data.images import reading as images
+from ovnni.model import export
+from ovnni.model.backends.openvino import FLOAT32, openvino
 from ovnni.networks.encoder import in_float32
-from ovnni.preprocessing import _resize_weights, resize_images
 from running import TINY, read_csv, train
 from running import ovnni as command
 
@@ -92,7 +92,7 @@ def test_training_and_predict_see_the_same_reduced_jpegs_and_a_rerun_checks_none
         np.load(run.out / "records/mcp.npy")["certainty"], abs=1e-5
     )
 
-    from ovnni.data import checks
+    from ovnni.data.checks import files as checks
 
     examined, examine = [], checks._examine
     monkeypatch.setattr(

@@ -8,14 +8,14 @@ import torch
 from PIL import Image
 
 import fake_data
-from ovnni.data.assembly import assemble
+from ovnni.core.errors import OvnniError
+from ovnni.core.labels import OUTLIER, VOID
+from ovnni.core.member import Augmentation
 from ovnni.data.augmentation import augment
-from ovnni.data.benchmark import DataSettings
 from ovnni.data.formats import bdd, camvid, cifar, constructed, mnist, streethazards
+from ovnni.data.plan import DataSettings
 from ovnni.data.split import Split
-from ovnni.errors import OvnniError
-from ovnni.labels import OUTLIER, VOID
-from ovnni.member import Augmentation
+from ovnni.data.splits.assembly import assemble
 from running import train
 
 CAMVID_EXAMPLES = {

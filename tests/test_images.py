@@ -9,11 +9,11 @@ import torch
 from PIL import Image, ImageOps
 
 import fake_data
-from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import DataSettings
-from ovnni.data.decoding import upright_size
 from ovnni.data.formats import folder
-from ovnni.data.images import read_image
+from ovnni.data.images.decoding import upright_size
+from ovnni.data.images.reading import read_image
+from ovnni.data.plan import DataSettings
+from ovnni.data.splits.assembly import assemble
 from running import TINY, read_csv, train
 from running import ovnni as command
 

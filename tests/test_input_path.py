@@ -7,12 +7,12 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import fake_data
+from ovnni.core.labels import VOID
+from ovnni.core.member import Augmentation
+from ovnni.core.preprocessing import PIXEL_SCALES, Preprocessing
 from ovnni.data.augmentation import augment
 from ovnni.data.residency import resident
 from ovnni.data.split import Split, image_files
-from ovnni.labels import VOID
-from ovnni.member import Augmentation
-from ovnni.preprocessing import PIXEL_SCALES, Preprocessing
 from ovnni.training.batches import Batches, Images
 
 CPU = torch.device("cpu")

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import fake_data
-from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import DataSettings
+from ovnni.core.errors import OvnniError
 from ovnni.data.formats import folder
-from ovnni.errors import OvnniError
+from ovnni.data.plan import DataSettings
+from ovnni.data.splits.assembly import assemble
 from running import ovnni as command
 
 

@@ -11,12 +11,12 @@ from PIL import Image
 from pycocotools import mask as rle
 
 import fake_data
-from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import DataSettings
+from ovnni.core.errors import OvnniError
+from ovnni.core.labels import VOID
 from ovnni.data.formats import mask_folder
 from ovnni.data.formats.voc import colour_of
-from ovnni.errors import OvnniError
-from ovnni.labels import VOID
+from ovnni.data.plan import DataSettings
+from ovnni.data.splits.assembly import assemble
 from running import ovnni as command
 
 SPLITS = {"train": 6, "val": 2, "test": 2}

@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.metrics import average_precision_score, jaccard_score, roc_auc_score
 
 import ovnni
-from ovnni.data.images import read_image
+from ovnni.data.images.reading import read_image
 from ovnni.methods import METHODS
 from running import PIXEL_METHODS, read_csv, stored_members
 from running import ovnni as command

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from sklearn import metrics as oracle
 from sklearn.calibration import calibration_curve
 
-from ovnni.errors import OvnniError
-from ovnni.labels import OUTLIER, VOID
+from ovnni.core.errors import OvnniError
+from ovnni.core.labels import OUTLIER, VOID
+from ovnni.core.prediction import Prediction
 from ovnni.metrics import Calibration, OutlierDetection, Undefined
 from ovnni.metrics.outcomes import Outcomes
 from ovnni.metrics.scoreboard import Scoreboard
-from ovnni.prediction import Prediction
 
 SCORES = st.one_of(
     st.sampled_from([-3e38, -1.0, -0.0, 0.0, 0.5, 1.0, 61.0, 64.0, 3e38]),

@@ -3,8 +3,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ovnni.errors import OvnniError
-from ovnni.member import Architecture, Blueprint
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Architecture, Blueprint
 from ovnni.networks.enet import Up
 from ovnni.networks.factory import build, pretrained_scale, ready_to_score
 from ovnni.networks.network import Memo, Network, remembering, shared_networks

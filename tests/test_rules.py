@@ -13,8 +13,8 @@ from sklearn.svm import OneClassSVM
 from torch import nn
 from torch.nn import functional as F
 
-from ovnni.errors import OvnniError
-from ovnni.member import Architecture, Blueprint
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Architecture, Blueprint
 from ovnni.methods.detectors.energy import Energy
 from ovnni.methods.detectors.knn import NearestNeighbours
 from ovnni.methods.detectors.mahalanobis import Mahalanobis, class_means_and_whitening

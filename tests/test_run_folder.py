@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fake_data
-from ovnni import experiment
+from ovnni.workflows import train as experiment
 from running import TINY, finish, ovnni, start, train
 
 pytestmark = pytest.mark.usefixtures("without_curves")

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from ovnni.prediction_sets import KINDS, PredictionSets, standings, true_standings
+from ovnni.core.prediction_sets import KINDS, PredictionSets, standings, true_standings
 from running import ovnni as command
 from running import read_csv
 

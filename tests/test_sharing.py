@@ -9,18 +9,18 @@ from torch import nn
 
 import fake_data
 import ovnni
-from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import DataSettings
 from ovnni.data.formats import digits
+from ovnni.data.plan import DataSettings
+from ovnni.data.splits.assembly import assemble
 from ovnni.evaluation.loop import evaluate
-from ovnni.fitting import fit
+from ovnni.features.runner import Runner
 from ovnni.methods import METHODS, Setup
-from ovnni.predictors.calibration import calibrate
-from ovnni.runner import Runner
+from ovnni.model.calibration import calibrate
 from ovnni.store.members import Store
-from ovnni.training.job import Workshop
+from ovnni.training.job import TrainingContext
 from ovnni.training.plan import make_plan
 from ovnni.training.scheduler import train as train_members
+from ovnni.workflows.fitting import fit
 from running import ovnni as command
 from running import train
 
@@ -67,7 +67,7 @@ def test_the_four_verbs_change_no_argument_and_a_predictor_owns_its_preprocessin
     benchmark = assemble(digits.load(), DataSettings(["9"], limit=400))
     setup = Setup(benchmark, ovnni.Architecture("mlp"), ovnni.Recipe(5, 32))
     runner = Runner(torch.device("cpu"), Store(tmp_path))
-    train_members(make_plan([setup.all_vs_all()], runner.store), Workshop(benchmark, runner))
+    train_members(make_plan([setup.all_vs_all()], runner.store), TrainingContext(benchmark, runner))
     fitted = fit({"mcp": METHODS["mcp"]}, setup, runner)
     loose, strict = (calibrate(fitted, benchmark.calibration, runner, keep) for keep in (0.9, 0.5))
     assert fitted["mcp"].threshold < loose["mcp"].threshold < strict["mcp"].threshold

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Architecture, Blueprint, Member, Objective, Recipe
 from ovnni.devices.hardware import Hardware
-from ovnni.errors import OvnniError
-from ovnni.member import Architecture, Blueprint, Member, Objective, Recipe
 from ovnni.store.members import Store
 from ovnni.training.plan import make_plan
 

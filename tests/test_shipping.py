@@ -12,7 +12,7 @@ from PIL import Image
 import fake_data
 import ovnni
 from exporting import assert_onnx_agrees
-from ovnni.data.images import read_image
+from ovnni.data.images.reading import read_image
 from running import ovnni as command
 from running import read_csv, train
 
@@ -115,7 +115,7 @@ def test_predict_reads_heic_and_fails_for_any_input_that_it_leaves_out(model, tm
 
 
 def test_predict_writes_maps_at_each_images_own_size(pixel_run, tmp_path, monkeypatch):
-    monkeypatch.setattr("ovnni.predictors.predictor.BAND_VALUES", 1200)  # A few rows at once.
+    monkeypatch.setattr("ovnni.model.predictor.BAND_VALUES", 1200)  # A few rows at once.
     sizes = {"a/x.png": (37, 51), "b/x.png": (20, 20), "b/x.bmp": (9, 64)}
     for name, size in sizes.items():
         fake_data.save(fake_data.scene(name, [0, 1, 2], size)[0], tmp_path / "in" / name)

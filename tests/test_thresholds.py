@@ -7,10 +7,11 @@ from scipy.stats import expon, norm
 
 import fake_data
 import ovnni
-from ovnni.data.images import read_image
-from ovnni.prediction import Scores
-from ovnni.predictors.calibration import fit_class_levels, fit_confidence_map, threshold_for
-from ovnni.predictors.rule import Rule
+from ovnni.core.prediction import Scores
+from ovnni.data.images.reading import read_image
+from ovnni.methods.adjustments import fit_class_levels, fit_confidence_map
+from ovnni.methods.rule import Rule
+from ovnni.model.calibration import threshold_for
 from ovnni.training.watcher import Watcher
 from running import SMALL_TRUNK, stored_members, train
 from running import ovnni as command

@@ -9,19 +9,25 @@ from torch import nn
 from torch.nn import functional as F
 
 import fake_data
-from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import DataSettings
+from ovnni.core.labels import OUTLIER, VOID
+from ovnni.core.member import Architecture, Augmentation, Blueprint, Init, Member, Objective, Recipe
 from ovnni.data.formats import digits, mask_folder
-from ovnni.labels import OUTLIER, VOID
-from ovnni.member import Architecture, Augmentation, Blueprint, Init, Member, Objective, Recipe
+from ovnni.data.plan import DataSettings
+from ovnni.data.splits.assembly import assemble
+from ovnni.features.runner import Runner
 from ovnni.methods import METHODS, Setup
 from ovnni.networks.factory import BUILT_IN
 from ovnni.networks.mlp import Mlp
-from ovnni.runner import Runner
 from ovnni.store.members import Store
 from ovnni.training import objectives
 from ovnni.training.batches import Batches, Images
-from ovnni.training.job import Workshop, initial_network, make_module, train_job, training_batches
+from ovnni.training.job import (
+    TrainingContext,
+    initial_network,
+    make_module,
+    train_job,
+    training_batches,
+)
 from ovnni.training.optimisers import rate_factor
 from ovnni.training.plan import Job, make_plan
 from ovnni.training.weight_tracker import WeightTracker
@@ -37,18 +43,18 @@ def digit_setup(recipe=EXACT, held_out=(7, 8, 9), **options):
     )
 
 
-def workshop(setup, folder):
-    return Workshop(setup.benchmark, Runner(CPU, Store(folder)))
+def context(setup, folder):
+    return TrainingContext(setup.benchmark, Runner(CPU, Store(folder)))
 
 
 def module_and_batch(member, setup, folder):
-    module = make_module(Job((member,)), workshop(setup, folder))
-    batch = next(iter(training_batches(member, workshop(setup, folder))))
+    module = make_module(Job((member,)), context(setup, folder))
+    batch = next(iter(training_batches(member, context(setup, folder))))
     return module, *module.transfer_batch_to_device(batch, CPU, 0)
 
 
 def trained(members, setup, folder):
-    assert train_job(Job(tuple(members)), workshop(setup, folder)) == []
+    assert train_job(Job(tuple(members)), context(setup, folder)) == []
     return [Store(folder).read(member).part("weights") for member in members]
 
 

@@ -9,15 +9,15 @@ import torch
 from PIL import Image
 
 import fake_data
-from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import DataSettings
-from ovnni.data.class_table import ClassRow, read_class_table
+from ovnni.core.errors import OvnniError
+from ovnni.core.labels import VOID
 from ovnni.data.formats import folder, mask_folder
+from ovnni.data.formats.class_table import ClassRow, read_class_table
 from ovnni.data.formats.masked import mask_coding
+from ovnni.data.plan import DataSettings
 from ovnni.data.residency import resident
 from ovnni.data.split import Lazy
-from ovnni.errors import OvnniError
-from ovnni.labels import VOID
+from ovnni.data.splits.assembly import assemble
 
 
 def load_folder(root, outliers=None, **protocol):

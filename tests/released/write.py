@@ -18,10 +18,11 @@ from pathlib import Path
 import lightning
 import numpy as np
 import torch
+from torch.utils.data import DataLoader, TensorDataset
 
 import fake_data
 import ovnni
-from ovnni.cli.train import CONF
+from ovnni.cli.known_settings import CONF
 from ovnni.methods import METHODS
 
 WITHOUT_BF16 = "import torch; torch.cpu.get_capabilities = dict"
@@ -123,7 +124,7 @@ def write_checkpoints():
     outputs = {"inputs": inputs}
     for name, module in modules.items():
         trainer = lightning.Trainer(max_epochs=2, logger=False, enable_checkpointing=False)
-        trainer.fit(module, [(inputs, labels)])
+        trainer.fit(module, DataLoader(TensorDataset(inputs, labels), 4))
         trainer.save_checkpoint(f"checkpoints/{name}.ckpt")
         outputs[name] = module.eval()(inputs).detach()
     np.savez("checkpoints/outputs.npz", **outputs)

@@ -4,8 +4,8 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from ovnni.errors import OvnniError
-from ovnni.process import importing, prepare_process
+from ovnni.core.errors import OvnniError
+from ovnni.core.process import importing, prepare_process
 
 
 def predict(arguments: Namespace) -> None:
@@ -17,8 +17,8 @@ def predict(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     prepare_process()
     with importing():
-        from ovnni.inference.export import OUTPUTS, export_onnx
-        from ovnni.inference.model import load
+        from ovnni.model.export import OUTPUTS, export_onnx
+        from ovnni.model.model import load
 
         model = load(arguments.model, allow_imports=arguments.allow_imports)
     export_onnx(model, arguments.onnx, is_fixed=arguments.fixed_size)
@@ -28,10 +28,10 @@ def export(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    from ovnni import saved_models
     from ovnni.cli.predicting import load_on_device
+    from ovnni.core.run_folder import check_run_folder
     from ovnni.report.console import Console
-    from ovnni.run_folder import check_run_folder
+    from ovnni.workflows import evaluate as saved_models
 
     check_run_folder(arguments.out, [arguments.model])
     model, console = load_on_device(arguments), Console()
@@ -43,9 +43,9 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def calibrate(arguments: Namespace) -> None:
-    from ovnni import saved_models
     from ovnni.cli.predicting import load_on_device
     from ovnni.report.console import Console
+    from ovnni.workflows import evaluate as saved_models
 
     before = load_on_device(arguments)
     options = {
@@ -65,7 +65,7 @@ def calibrate(arguments: Namespace) -> None:
 def suggest(arguments: Namespace) -> None:
     from ovnni.cli.predicting import load_on_device
     from ovnni.report.console import Console
-    from ovnni.suggesting import write_suggestions
+    from ovnni.workflows.suggest import write_suggestions
 
     model, out = load_on_device(arguments), arguments.out
     clusters = write_suggestions(model, arguments.pool, arguments.count, out, Console())

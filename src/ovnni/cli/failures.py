@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from ovnni.errors import OvnniError, printable
+from ovnni.core.errors import OvnniError, printable
 
 DISK_ADVICE = {
     errno.ENOSPC: "The disk is full. Free some space (see `ovnni store`) and run again.",

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from ovnni.errors import OvnniError
+from ovnni.core.errors import OvnniError
 
 PACKAGE = Path(__file__).parents[1]
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1] / "conf"

@@ -7,11 +7,11 @@ from pathlib import Path
 from shutil import which
 from typing import Any
 
-from ovnni.errors import OvnniError, bullets, check_number, printable
-from ovnni.inference.folders import has_graphs, model_folder, read_description, saved_array
-from ovnni.inference.predict import Tally, find_inputs, write_answers, write_map_answers
-from ovnni.prediction_sets import PredictionSets
-from ovnni.process import importing, prepare_process
+from ovnni.core.errors import OvnniError, bullets, check_number, printable
+from ovnni.core.prediction_sets import PredictionSets
+from ovnni.core.process import importing, prepare_process
+from ovnni.model.folders import has_graphs, model_folder, read_description, saved_array
+from ovnni.workflows.predict import Tally, find_inputs, write_answers, write_map_answers
 
 GPU_IMAGES = 500
 """Fewer are done on a CPU before torch has started a GPU."""
@@ -39,7 +39,7 @@ def predict(arguments: Namespace) -> None:
         arguments.device or (may_have_gpu and len(paths) > GPU_IMAGES)
     )
     if on_cpu and not arguments.float32 and has_graphs(folder, description):
-        from ovnni.inference.runtime import GraphClassifier
+        from ovnni.model.backends.openvino import GraphClassifier
 
         tally = Tally(False, description["keep"], left_out=left_out)
         classifier = GraphClassifier(folder, description, len(paths))
@@ -73,7 +73,7 @@ def load_on_device(arguments: Namespace) -> Any:
     with importing():
         import torch
 
-        from ovnni.inference.model import load
+        from ovnni.model.model import load
 
         model = load(arguments.model, allow_imports=arguments.allow_imports)
     try:

@@ -8,16 +8,16 @@ from typing import Any
 from hydra.utils import get_object
 
 from ovnni.cli.known_settings import flattened
-from ovnni.data.assembly import assemble
-from ovnni.data.benchmark import Benchmark, DataSettings
+from ovnni.core.errors import OvnniError, check_choice, check_like_defaults
+from ovnni.core.member import Adaptation, Architecture, Augmentation, Init, Recipe
+from ovnni.data.plan import DataPlan, DataSettings
+from ovnni.data.splits.assembly import assemble
 from ovnni.devices.hardware import Hardware
-from ovnni.errors import OvnniError, check_choice, check_like_defaults
-from ovnni.experiment import Experiment
-from ovnni.member import Adaptation, Architecture, Augmentation, Init, Recipe
 from ovnni.methods import METHODS
 from ovnni.networks.factory import with_defaults
 from ovnni.studies import STUDIES
 from ovnni.training.callbacks import read_callbacks
+from ovnni.workflows.train import Experiment
 
 NO_EFFECT_ON_RESULTS = (
     *("seed", "paths.", "logger", "trainer.", "slurm.", "parallel", "bootstrap"),
@@ -55,7 +55,7 @@ def read_experiment(settings: Mapping[str, Any]) -> Experiment:
     )
 
 
-def read_benchmark(dataset: Mapping[str, Any]) -> Benchmark:
+def read_benchmark(dataset: Mapping[str, Any]) -> DataPlan:
     """The loader gets its own settings, and the common ones that it asks for by name."""
     common = {
         each.name: dataset[each.name] for each in fields(DataSettings) if each.name in dataset
@@ -66,7 +66,7 @@ def read_benchmark(dataset: Mapping[str, Any]) -> Benchmark:
         k: v for k, v in dataset.items() if k != "_target_" and (k not in common or k in asked)
     }
     loaded = _called(loader, options, "dataset")
-    return loaded if isinstance(loaded, Benchmark) else assemble(loaded, data_settings)
+    return loaded if isinstance(loaded, DataPlan) else assemble(loaded, data_settings)
 
 
 def _architecture(settings: Mapping[str, Any]) -> Architecture:

@@ -21,10 +21,10 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from ovnni.cli.failures import short_messages
 from ovnni.cli.known_settings import CONF, check_settings_are_used, nearest_setting
-from ovnni.errors import OvnniError, bullets, check_choice
-from ovnni.files import read_versioned_json
-from ovnni.process import importing, prepare_process
-from ovnni.run_folder import check_run_folder
+from ovnni.core.errors import OvnniError, bullets, check_choice
+from ovnni.core.files import read_versioned_json
+from ovnni.core.process import importing, prepare_process
+from ovnni.core.run_folder import check_run_folder
 
 MULTIRUN = ("-m", "--multirun")
 TEXT_SETTINGS = (
@@ -217,9 +217,9 @@ def check_job(config: DictConfig) -> None:
 
 def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
     with importing():
-        from ovnni import experiment
+        from ovnni.workflows import train as experiment
     from ovnni.cli.settings import read_experiment, read_hardware
-    from ovnni.data.memory import remembering_checks
+    from ovnni.data.checks.memory import remembering_checks
     from ovnni.devices.world import torchrun_world
     from ovnni.report.console import Console
     from ovnni.report.tracking import TrackedConsole

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.transforms import v2
 
-from ovnni.labels import VOID
-from ovnni.member import Augmentation
-from ovnni.preprocessing import resampling_weights, to_unit
-from ovnni.transfer import sent
+from ovnni.core.labels import VOID
+from ovnni.core.member import Augmentation
+from ovnni.core.preprocessing import resampling_weights, to_unit
+from ovnni.core.transfer import to_device_async
 
 BRIGHTNESS, CONTRAST, SATURATION = range(3)
 
@@ -37,7 +37,7 @@ def augment(images: Tensor, labels: Tensor, how: Augmentation) -> tuple[Tensor, 
     """Images (B, C, H, W) with labels (B,) or masks (B, H, W). Each sample gets its own draw."""
     if how.scale or how.crop or how.jitter:
         drawn = draw_views(len(images), images.shape[2:], how)
-        views = Views(*(sent(each, images.device) for each in drawn))
+        views = Views(*(to_device_async(each, images.device) for each in drawn))
         images = to_unit(images)
         if how.scale or how.crop:
             images, labels = _scaled_and_cropped(images, labels, views, how)
@@ -47,11 +47,13 @@ def augment(images: Tensor, labels: Tensor, how: Augmentation) -> tuple[Tensor, 
     if how.zoom or how.rotate:
         images, labels = _zoomed_and_rotated(images, labels, how)
     if how.flip:
-        flipped = sent(torch.rand(len(images), 1, 1) < 0.5, images.device)
+        flipped = to_device_async(torch.rand(len(images), 1, 1) < 0.5, images.device)
         images = torch.where(flipped[:, None], images.flip(3), images)
         labels = torch.where(flipped, labels.flip(2), labels) if has_masks else labels
     if how.shift:
-        offsets = sent(torch.randint(2 * how.shift + 1, (2, len(images), 1)), images.device)
+        offsets = to_device_async(
+            torch.randint(2 * how.shift + 1, (2, len(images), 1)), images.device
+        )
         images = _shifted(images, offsets, how.shift, 0)
         labels = _shifted(labels[:, None], offsets, how.shift, VOID)[:, 0] if has_masks else labels
     return images, labels
@@ -67,7 +69,7 @@ def _zoomed_and_rotated(images: Tensor, labels: Tensor, how: Augmentation) -> tu
         *(cos * stretch, -sin * aspect, (2 * across - 1) * (1 - size)),
         *(sin / aspect, cos / stretch, (2 * down - 1) * (1 - size)),
     ]
-    matrices = sent(torch.stack(entries, 1).view(count, 2, 3), images.device)
+    matrices = to_device_async(torch.stack(entries, 1).view(count, 2, 3), images.device)
     grid = F.affine_grid(matrices, list(images.shape), align_corners=False)
     images = F.grid_sample(to_unit(images), grid, "bilinear", "reflection", align_corners=False)
     if labels.ndim == 3:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torchvision.transforms.v2 import functional as T
 
-from ovnni.preprocessing import to_unit
-from ovnni.seeds import seeded
+from ovnni.core.preprocessing import to_unit
+from ovnni.core.seeds import seeded
 
 
 def _noise(image: Tensor, deviation: float) -> Tensor:

@@ -7,19 +7,19 @@ from typing import Any
 
 import torch
 
-from ovnni.data.assembly import usable_part
-from ovnni.data.benchmark import Benchmark, Corpus, DataSettings
-from ovnni.data.checks import Findings, checked
-from ovnni.data.class_table import ClassRow
-from ovnni.data.counting import census_of
+from ovnni.core.errors import OvnniError
+from ovnni.core.labels import OUTLIER
+from ovnni.core.preprocessing import Preprocessing
+from ovnni.data.checks.census import census_of
+from ovnni.data.checks.files import Findings, checked
 from ovnni.data.formats import folder, mask_folder
-from ovnni.data.layout import OutlierFolders
-from ovnni.data.listing import contents, find_images, subfolders
+from ovnni.data.formats.class_table import ClassRow
+from ovnni.data.formats.layout import OutlierFolders
+from ovnni.data.images.listing import contents, find_images, subfolders
+from ovnni.data.plan import Corpus, DataPlan, DataSettings
 from ovnni.data.split import Split, image_files
-from ovnni.data.splitting import Splits
-from ovnni.errors import OvnniError
-from ovnni.labels import OUTLIER
-from ovnni.preprocessing import Preprocessing
+from ovnni.data.splits.assembly import usable_part
+from ovnni.data.splits.drawing import Splits
 
 
 def read_labelled(
@@ -60,7 +60,7 @@ def unlabelled(root: Path, preprocessing: Preprocessing, findings: Findings) -> 
     return split
 
 
-def for_scoring(corpus: Corpus, classes: Sequence[str], preprocessing: Preprocessing) -> Benchmark:
+def for_scoring(corpus: Corpus, classes: Sequence[str], preprocessing: Preprocessing) -> DataPlan:
     """A benchmark with a test split alone: the corpus's own if it has one, and else all of it.
     Classes that the model lacks are outliers."""
     test = corpus.test
@@ -95,7 +95,7 @@ def for_scoring(corpus: Corpus, classes: Sequence[str], preprocessing: Preproces
         notes.insert(
             0, f"The model lacks these classes, so they count as unknown: {', '.join(lacking)}."
         )
-    return Benchmark(
+    return DataPlan(
         corpus.name,
         tuple(classes),
         nothing,

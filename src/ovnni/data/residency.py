@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ovnni.core.preprocessing import Preprocessing
+from ovnni.core.threads import in_threads
+from ovnni.core.transfer import free_gpu_bytes
 from ovnni.data.split import Split
-from ovnni.preprocessing import Preprocessing
-from ovnni.threads import in_threads
-from ovnni.transfer import free_gpu_bytes
 
 RESIDENT_BYTES = 512 * 2**20
 """In main memory, and at least on a GPU."""

@@ -10,11 +10,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ovnni.data.images import ImageReader
-from ovnni.digests import digest
-from ovnni.labels import OUTLIER, VOID, resize_labels
-from ovnni.preprocessing import Preprocessing, to_unit
-from ovnni.transfer import sent
+from ovnni.core.digests import digest
+from ovnni.core.labels import OUTLIER, VOID, resize_labels
+from ovnni.core.preprocessing import Preprocessing, to_unit
+from ovnni.core.transfer import to_device_async
+from ovnni.data.images.reading import ImageReader
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class Split:
 
 
 def _rows(tensor: Tensor, indices: Tensor) -> Tensor:
-    return tensor.index_select(0, sent(indices, tensor.device))
+    return tensor.index_select(0, to_device_async(indices, tensor.device))
 
 
 def _in_one_type(images: list[Tensor]) -> Tensor:

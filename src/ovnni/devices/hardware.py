@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from ovnni.errors import OvnniError, check_choice, check_number
-from ovnni.member import Recipe
+from ovnni.core.errors import OvnniError, check_choice, check_number
+from ovnni.core.member import Recipe
+from ovnni.core.threads import MAX_THREADS, cores
 from ovnni.networks.encoder import has_fast_bf16
-from ovnni.threads import MAX_THREADS, cores
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import cloudpickle
 import torch
 from torch import distributed
 
+from ovnni.core.errors import OvnniError
+from ovnni.core.process import importing, prepare_process
 from ovnni.devices.watchdog import RANK_STOPPED
 from ovnni.devices.world import join
-from ovnni.errors import OvnniError
-from ovnni.process import importing, prepare_process
 
 
 def _exit_with_parent() -> None:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ovnni.errors import OvnniError
+from ovnni.core.errors import OvnniError
 
 RANK_STOPPED = "Another process of this run stopped. Run it again to resume."
 GRACE_SECONDS = 15

@@ -19,9 +19,9 @@ import cloudpickle
 import torch
 from torch import distributed
 
+from ovnni.core.errors import OvnniError
 from ovnni.devices.hardware import Hardware
 from ovnni.devices.watchdog import RANK_STOPPED, watching
-from ovnni.errors import OvnniError
 
 Value = TypeVar("Value")
 PATIENCE = timedelta(days=30)

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ovnni.core.labels import OUTLIER, VOID
+from ovnni.core.prediction import resize_maps
 from ovnni.data.formats.anomalies import AnomalySet
 from ovnni.data.split import Split
 from ovnni.evaluation.intervals import Row, interval_of, resamples
 from ovnni.evaluation.records import Spread
-from ovnni.labels import OUTLIER, VOID
+from ovnni.features.runner import Runner, in_chunks
 from ovnni.metrics.components import ANOMALIES, OBSTACLES, component_metrics, component_scores
 from ovnni.metrics.detection import detection_metrics
 from ovnni.metrics.undefined import ratio
-from ovnni.prediction import resize_maps
-from ovnni.predictors.predictor import Predictor, by_preprocessing
-from ovnni.runner import Runner, in_chunks
+from ovnni.model.predictor import Predictor, by_preprocessing
 
 LEVELS, COARSE_LEVELS = 2**16, 2**10
 """For the figures, and for their resamples."""

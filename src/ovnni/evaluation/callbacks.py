@@ -6,13 +6,13 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from ovnni.data.benchmark import ScoredSets
+from ovnni.core.prediction import Prediction, Scores
+from ovnni.data.plan import ScoredSets
 from ovnni.evaluation.records import RecordFile, Spread, coarse_counts
+from ovnni.features.runner import Batch
 from ovnni.metrics.outcomes import Outcomes
 from ovnni.metrics.scoreboard import Scoreboard
-from ovnni.prediction import Prediction, Scores
-from ovnni.predictors.predictor import Predictor
-from ovnni.runner import Batch
+from ovnni.model.predictor import Predictor
 
 
 class MethodMetrics(Callback):

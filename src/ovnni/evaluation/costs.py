@@ -7,6 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ovnni.core.seeds import generator
+from ovnni.model.predictor import Predictor, by_preprocessing
 from ovnni.networks.network import (
     Memo,
     Network,
@@ -15,8 +17,6 @@ from ovnni.networks.network import (
     remembering,
     shared_networks,
 )
-from ovnni.predictors.predictor import Predictor, by_preprocessing
-from ovnni.seeds import generator
 
 MAX_IMAGES = 256
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ovnni.data.benchmark import Benchmark
+from ovnni.data.plan import DataPlan
 from ovnni.evaluation.loop import Evaluation
 from ovnni.evaluation.records import totaller
 from ovnni.metrics.outcomes import FIRST_OUTLIER_SET
@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 
 def with_intervals(
-    evaluations: Mapping[str, Evaluation], benchmark: Benchmark, replicates: int
+    evaluations: Mapping[str, Evaluation], benchmark: DataPlan, replicates: int
 ) -> tuple[list[Row], list[Row]]:
     """The results, and each method's difference from MCP on the same resamples."""
     errors = {name: _errors(each, benchmark, replicates) for name, each in evaluations.items()}
@@ -46,7 +46,7 @@ def with_intervals(
     return results, differences
 
 
-def _with_means(values: Values, benchmark: Benchmark) -> Values:
+def _with_means(values: Values, benchmark: DataPlan) -> Values:
     means = {
         (family, metric): fmean(values[each, metric] for each in sets)
         for family, sets in benchmark.outlier_families.items()
@@ -56,7 +56,7 @@ def _with_means(values: Values, benchmark: Benchmark) -> Values:
     return values | means
 
 
-def _errors(evaluation: Evaluation, benchmark: Benchmark, replicates: int) -> np.ndarray:
+def _errors(evaluation: Evaluation, benchmark: DataPlan, replicates: int) -> np.ndarray:
     """(replicates, metrics): how far each resample is from the whole. Both come from the records'
     coarse ranks, so that their coarseness cancels."""
     sets, records = benchmark.outlier_sets, evaluation.records

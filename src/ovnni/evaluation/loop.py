@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from lightning import LightningModule
 
-from ovnni.data.benchmark import ScoredSets
+from ovnni.core.prediction import Scores
+from ovnni.data.plan import ScoredSets
 from ovnni.devices.world import World
 from ovnni.evaluation import records
 from ovnni.evaluation.callbacks import MethodMetrics
+from ovnni.features.runner import Batch, Runner, in_chunks
 from ovnni.metrics.scoreboard import Values
-from ovnni.prediction import Scores
-from ovnni.predictors.predictor import Predictor, by_preprocessing
-from ovnni.runner import Batch, Runner, in_chunks
+from ovnni.model.predictor import Predictor, by_preprocessing
 from ovnni.training.trainer import make_trainer
 
 

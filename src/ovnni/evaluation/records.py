@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ovnni.metrics.outcomes import Outcomes
 from ovnni.metrics.scoreboard import Totals
-from ovnni.predictors.predictor import Predictor
+from ovnni.model.predictor import Predictor
 
 PIXEL_LEVELS = 512
 IMAGE_LEVELS = 4096

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from ovnni.member import Architecture, Member, Objective, Recipe
+from ovnni.core.member import Architecture, Member, Objective, Recipe
+from ovnni.core.prediction import Scores, resize_maps
 from ovnni.methods.method import Method, register
 from ovnni.methods.reader import Reader
+from ovnni.methods.rule import Rule
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.prediction import Scores, resize_maps
-from ovnni.predictors.rule import Rule
 
 MAX_EPOCHS = 30
 

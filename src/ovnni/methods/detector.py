@@ -5,12 +5,12 @@ from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
+from ovnni.core.prediction import Scores, as_rows, resize_maps
 from ovnni.methods.method import Method
 from ovnni.methods.reader import FeatureKind, Reader, Rows
+from ovnni.methods.rule import RULES, Rule
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.prediction import Scores, as_rows, resize_maps
-from ovnni.predictors.rule import RULES, Rule
 
 Fitted = dict[str, Tensor | float]
 

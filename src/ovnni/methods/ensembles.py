@@ -6,14 +6,14 @@ from math import log
 
 from torch import Tensor, nn
 
-from ovnni.errors import check_choice, check_number
-from ovnni.member import Member
+from ovnni.core.errors import check_choice, check_number
+from ovnni.core.member import Member
+from ovnni.core.prediction import Scores
 from ovnni.methods.method import Method, register
 from ovnni.methods.reader import Reader
+from ovnni.methods.rule import Rule, log_add, log_mean_softmax, softmax_scores
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.prediction import Scores
-from ovnni.predictors.rule import Rule, log_add, log_mean_softmax, softmax_scores
 
 FLOOR = 1e-4
 """Below this many nats, float32 rounding would decide the ranking."""

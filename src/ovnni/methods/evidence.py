@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ovnni.core.seeds import generator
 from ovnni.methods.detectors.relative_mahalanobis import Gaussians, fit_gaussians
 from ovnni.methods.reader import Rows
-from ovnni.predictors.rule import Rule
-from ovnni.seeds import generator
+from ovnni.methods.rule import Rule
 
 GAUSSIAN_ROWS = 20_000
 SHRINKAGE = 0.2

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ovnni.errors import check_number
+from ovnni.core.errors import check_number
+from ovnni.core.prediction import Scores, resize_maps
+from ovnni.core.seeds import generator
 from ovnni.methods.method import Method, register
 from ovnni.methods.ovnni import equation_2
 from ovnni.methods.reader import Reader
+from ovnni.methods.rule import Rule
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.prediction import Scores, resize_maps
-from ovnni.predictors.rule import Rule
-from ovnni.seeds import generator
 
 NEIGHBOURS = 5
 SAMPLES_PER_CLASS = 3000

@@ -18,16 +18,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ovnni.errors import check_number
-from ovnni.labels import enet_class_weights
+from ovnni.core.errors import check_number
+from ovnni.core.labels import enet_class_weights
+from ovnni.core.prediction import Scores, as_rows, resize_maps, spread_cells
 from ovnni.methods.evidence import Evidence, Weights, balanced_rows
 from ovnni.methods.method import Method, register
 from ovnni.methods.ovnni import equation_2
 from ovnni.methods.reader import Reader
+from ovnni.methods.rule import Rule
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.prediction import Scores, as_rows, resize_maps, spread_cells
-from ovnni.predictors.rule import Rule
 
 IMAGE_WEIGHTS = {
     "kernel_weight": 10,

@@ -10,12 +10,12 @@ from math import exp, pi
 import torch
 from torch import Tensor
 
+from ovnni.core.prediction import Scores, resize_maps
 from ovnni.methods.method import Method, register
 from ovnni.methods.reader import Reader, Rows
+from ovnni.methods.rule import Rule, softmax_scores
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.prediction import Scores, resize_maps
-from ovnni.predictors.rule import Rule, softmax_scores
 
 
 class LaplaceRule(Rule, saved_as="laplace"):

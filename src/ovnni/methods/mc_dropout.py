@@ -10,17 +10,17 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from ovnni.errors import OvnniError
-from ovnni.member import Member
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Member
+from ovnni.core.prediction import Scores
+from ovnni.core.seeds import seeded
 from ovnni.methods.method import Method, register
 from ovnni.methods.reader import Reader
+from ovnni.methods.rule import Rule, log_mean_softmax, softmax_scores
 from ovnni.methods.setup import Setup
 from ovnni.networks.factory import build, with_defaults
 from ovnni.networks.last_layer import logits_of
 from ovnni.networks.network import Network
-from ovnni.prediction import Scores
-from ovnni.predictors.rule import Rule, log_mean_softmax, softmax_scores
-from ovnni.seeds import seeded
 
 DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d, F.dropout3d)
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
-from ovnni.errors import OvnniError
-from ovnni.member import Member
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Member
 from ovnni.methods.reader import Reader
+from ovnni.methods.rule import Rule
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.predictors.rule import Rule
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ovnni.core.prediction import Scores
 from ovnni.methods.method import Method, register
 from ovnni.methods.reader import Reader
+from ovnni.methods.rule import Rule, argmax_classes
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.prediction import Scores
-from ovnni.predictors.rule import Rule, argmax_classes
 
 
 class OdinRule(Rule, saved_as="odin"):

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ovnni.errors import check_choice
-from ovnni.member import Member
+from ovnni.core.errors import check_choice
+from ovnni.core.member import Member
+from ovnni.core.prediction import Scores, resize_maps
 from ovnni.methods.method import Method, register
 from ovnni.methods.reader import Reader
-from ovnni.methods.setup import Setup
-from ovnni.networks.network import Network
-from ovnni.prediction import Scores, resize_maps
-from ovnni.predictors.rule import (
+from ovnni.methods.rule import (
     Rule,
     argmax_classes,
     log_add,
@@ -21,6 +19,8 @@ from ovnni.predictors.rule import (
     log_sigmoid,
     top_and_rest,
 )
+from ovnni.methods.setup import Setup
+from ovnni.networks.network import Network
 
 
 def equation_2(one_vs_all_logits: Tensor, all_vs_all_log_probabilities: Tensor) -> Scores:

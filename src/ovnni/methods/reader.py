@@ -8,16 +8,16 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Member
+from ovnni.core.prediction import Scores, resize_maps
+from ovnni.core.preprocessing import Preprocessing
+from ovnni.core.seeds import generator
 from ovnni.data.split import Split
-from ovnni.errors import OvnniError
-from ovnni.member import Member
+from ovnni.features.runner import Maps, Runner, Sample
+from ovnni.methods.adjustments import fit_confidence_map
+from ovnni.methods.rule import Rule
 from ovnni.networks.network import Network, Outputs
-from ovnni.prediction import Scores, resize_maps
-from ovnni.predictors.calibration import fit_confidence_map
-from ovnni.predictors.rule import Rule
-from ovnni.preprocessing import Preprocessing
-from ovnni.runner import Maps, Runner, Sample
-from ovnni.seeds import generator
 from ovnni.store.members import Entry
 
 TRAINING_ROWS = 60_000

@@ -5,20 +5,20 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, Self
 
-from ovnni.data.benchmark import Benchmark
-from ovnni.digests import digest
-from ovnni.errors import OvnniError
-from ovnni.member import Architecture, Blueprint, Init, Member, Objective, Recipe
+from ovnni.core.digests import digest
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Architecture, Blueprint, Init, Member, Objective, Recipe
+from ovnni.data.plan import DataPlan
+from ovnni.features.cache import cached_grid
 from ovnni.networks.factory import with_defaults
 from ovnni.networks.survey import Survey, survey
-from ovnni.store.features import cached_grid
 
 MAX_HEAD_EPOCHS = 10
 
 
 @dataclass(frozen=True)
 class Setup:
-    benchmark: Benchmark
+    benchmark: DataPlan
     architecture: Architecture | None
     """None if the user brought a trained network and no way to build more."""
     recipe: Recipe

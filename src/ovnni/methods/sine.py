@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from ovnni.member import Member
+from ovnni.core.member import Member
 from ovnni.methods.ensembles import DeepEnsemble
 from ovnni.methods.method import Method, register
 from ovnni.methods.ovnni import OvnniRule
 from ovnni.methods.reader import Reader
+from ovnni.methods.rule import Rule
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.predictors.rule import Rule
 
 
 @register("bump_ensemble", activation="bump")

@@ -11,15 +11,15 @@ from math import ceil, sqrt
 import torch
 from torch import Generator, Tensor
 
-from ovnni.errors import check_number
-from ovnni.member import Member, Objective
+from ovnni.core.errors import check_number
+from ovnni.core.member import Member, Objective
+from ovnni.core.seeds import generator
 from ovnni.methods.method import Method, register
 from ovnni.methods.reader import Reader
+from ovnni.methods.rule import Rule
 from ovnni.methods.sampled import sampled_ensemble
 from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
-from ovnni.predictors.rule import Rule
-from ovnni.seeds import generator
 
 
 def sample_weights(moments: Mapping[str, Tensor], draws: Generator) -> dict[str, Tensor]:

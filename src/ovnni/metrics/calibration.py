@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from ovnni.errors import OvnniError
+from ovnni.core.errors import OvnniError
 from ovnni.metrics.ranking import as_flags, in_chunks
 from ovnni.metrics.undefined import ratio
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from ovnni.labels import OUTLIER, VOID
+from ovnni.core.labels import OUTLIER, VOID
 from ovnni.metrics.undefined import ratio
 
 LEVELS = np.arange(25, 80, 5) / 100

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ovnni.labels import is_known
+from ovnni.core.labels import is_known
 from ovnni.metrics.outcomes import Outcomes
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from ovnni.labels import OUTLIER, VOID, is_known
+from ovnni.core.labels import OUTLIER, VOID, is_known
+from ovnni.core.prediction import Prediction
 from ovnni.metrics.accuracy import class_overlap, nll_and_brier
 from ovnni.metrics.calibration import binned_confidence
-from ovnni.prediction import Prediction
 
 RIGHT, WRONG, FIRST_OUTLIER_SET = 0, 1, 2
 """The groups: known and predicted right, known and wrong, then one for each outlier set."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from ovnni.errors import OvnniError
+from ovnni.core.errors import OvnniError
 
 KEY_BITS = 20
 CHUNK = 2**18

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ovnni.errors import check_choice
+from ovnni.core.errors import check_choice
 
 
 class Sine(nn.Module):

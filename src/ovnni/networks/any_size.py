@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from ovnni.prediction import resize_maps
+from ovnni.core.prediction import resize_maps
 
 
 class AnySize(nn.Module):

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ovnni.errors import OvnniError, check_choice, check_number
+from ovnni.core.errors import OvnniError, check_choice, check_number
+from ovnni.core.prediction import resize_maps
 from ovnni.networks.libraries import smp_encoder, timm_classifier
-from ovnni.prediction import resize_maps
 
 
 def has_fast_bf16(device: torch.device) -> bool:

@@ -8,8 +8,9 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from ovnni.errors import OvnniError, check_choice, check_like_defaults
-from ovnni.member import Architecture, Blueprint
+from ovnni.core.errors import OvnniError, check_choice, check_like_defaults
+from ovnni.core.member import Architecture, Blueprint
+from ovnni.core.seeds import seeded
 from ovnni.networks.confidence_head import confidence_head
 from ovnni.networks.convnet import ConvNet
 from ovnni.networks.encoder import Encoder
@@ -22,7 +23,6 @@ from ovnni.networks.libraries import (
     timm_settings,
 )
 from ovnni.networks.mlp import Mlp
-from ovnni.seeds import seeded
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "mlp": Mlp,

@@ -21,9 +21,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ovnni.digests import digest, digest_tensors
+from ovnni.core.digests import digest, digest_tensors
+from ovnni.core.seeds import seeded
 from ovnni.networks.last_layer import logits_of
-from ovnni.seeds import seeded
 
 LIBRARIES = {"torch", "torchvision", "timm", "segmentation_models_pytorch", "lightning", "ovnni"}
 CONSTANTS = (int, float, str, tuple, list, dict, set, Tensor, np.ndarray)

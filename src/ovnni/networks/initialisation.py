@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from ovnni.member import Init
+from ovnni.core.member import Init
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ovnni.errors import OvnniError
+from ovnni.core.errors import OvnniError
 
 Weighted = nn.Linear | nn.Conv2d | nn.ConvTranspose2d
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from ovnni.errors import OvnniError, check_choice
+from ovnni.core.errors import OvnniError, check_choice
 from ovnni.networks.any_size import AnySize
 from ovnni.networks.pooling import PortablePooling
 

@@ -6,7 +6,7 @@ from math import prod
 
 from torch import Tensor, nn
 
-from ovnni.errors import check_number
+from ovnni.core.errors import check_number
 from ovnni.networks.activations import make_activation
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from ovnni.member import Blueprint
+from ovnni.core.member import Blueprint
 from ovnni.networks.last_layer import last_layer_of, logits_and_features
 
 

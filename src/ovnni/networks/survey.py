@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from ovnni.digests import digest
-from ovnni.errors import OvnniError
-from ovnni.member import Blueprint
+from ovnni.core.digests import digest
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Blueprint
+from ovnni.core.seeds import generator, seeded
 from ovnni.networks.factory import build
 from ovnni.networks.fingerprint import fingerprint
 from ovnni.networks.network import Network
-from ovnni.seeds import generator, seeded
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """What was understood of a data set, in a table and a few lines."""
 
-from ovnni.data.benchmark import Benchmark
-from ovnni.labels import OUTLIER, VOID
+from ovnni.core.labels import OUTLIER, VOID
+from ovnni.data.plan import DataPlan
 from ovnni.report.markup import Table
 
 MAX_CLASSES = 100
 
 
-def census_table(benchmark: Benchmark) -> Table | None:
+def census_table(benchmark: DataPlan) -> Table | None:
     census = benchmark.census
     if not census:
         return None
@@ -26,7 +26,7 @@ def census_table(benchmark: Benchmark) -> Table | None:
     return Table("The data", caption, header, rows, len(header) - len(census.counts))
 
 
-def _cells(benchmark: Benchmark, label: int) -> list[str]:
+def _cells(benchmark: DataPlan, label: int) -> list[str]:
     census = benchmark.census
     assert census
     counts = {role: each[label - OUTLIER] for role, each in census.counts.items()}
@@ -40,7 +40,7 @@ def _cells(benchmark: Benchmark, label: int) -> list[str]:
     ]
 
 
-def _sentences(benchmark: Benchmark) -> list[str]:
+def _sentences(benchmark: DataPlan) -> list[str]:
     census = benchmark.census
     assert census
     sentences = ["Images of each class."]

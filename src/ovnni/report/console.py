@@ -9,10 +9,10 @@ import rich.console
 import rich.table
 from tqdm import tqdm
 
-from ovnni.data.benchmark import Benchmark
-from ovnni.errors import bullets, printable
-from ovnni.member import Member
-from ovnni.progress import progress_bar
+from ovnni.core.errors import bullets, printable
+from ovnni.core.member import Member
+from ovnni.core.progress import progress_bar
+from ovnni.data.plan import DataPlan
 from ovnni.report.census import census_table
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
@@ -59,7 +59,7 @@ class Console(Watcher):
     def __exit__(self, *error: object) -> None:
         pass
 
-    def data_understood(self, benchmark: Benchmark, *, in_full: bool = False) -> None:
+    def data_understood(self, benchmark: DataPlan, *, in_full: bool = False) -> None:
         """A public data set's counts are shown only on request."""
         is_users = benchmark.census and benchmark.census.is_users
         if (is_users or in_full) and (table := census_table(benchmark)):

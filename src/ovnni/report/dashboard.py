@@ -7,7 +7,7 @@ import wandb
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
-from ovnni.errors import OvnniError
+from ovnni.core.errors import OvnniError
 from ovnni.report.run_record import RunRecord
 from ovnni.report.tables import LABELS
 from ovnni.report.tracking import figure_key, result_key

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from ovnni.data.benchmark import Benchmark
+from ovnni.data.plan import DataPlan
 from ovnni.evaluation.loop import Evaluation
 from ovnni.evaluation.records import totaller
 from ovnni.metrics.calibration import BINS
 from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG
 from ovnni.metrics.scoreboard import Totals
-from ovnni.predictors.predictor import Predictor
+from ovnni.model.predictor import Predictor
 from ovnni.report.panels import draw_panels, panel_images
 from ovnni.report.style import BLACK, GREY, Gallery, in_legible_groups, look
 
@@ -23,7 +23,7 @@ def draw_all(
     gallery: Gallery,
     evaluations: Mapping[str, Evaluation],
     predictors: Mapping[str, Predictor],
-    benchmark: Benchmark,
+    benchmark: DataPlan,
     device: torch.device,
 ) -> None:
     if not evaluations:

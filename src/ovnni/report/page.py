@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ovnni.digests import digest
-from ovnni.errors import OvnniError
-from ovnni.files import write_text
-from ovnni.inference.colours import class_colours
+from ovnni.core.digests import digest
+from ovnni.core.errors import OvnniError
+from ovnni.core.files import write_text
+from ovnni.core.run_folder import is_set_aside
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
 from ovnni.report.style import Gallery
 from ovnni.report.sweep import draw_sweeps, sweep_table
 from ovnni.report.tables import all_tables
 from ovnni.report.templates import TEMPLATES
-from ovnni.run_folder import is_set_aside
+from ovnni.tasks.colours import class_colours
 
 GALLERIES_FILE = "galleries.json"
 

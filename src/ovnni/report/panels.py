@@ -8,15 +8,15 @@ import torch
 from matplotlib.patches import Patch
 from torch import Tensor
 
-from ovnni.data.benchmark import Benchmark
-from ovnni.files import atomic_write
-from ovnni.inference.colours import UNKNOWN_COLOUR, VOID_COLOUR, class_colours, painted
-from ovnni.labels import OUTLIER
+from ovnni.core.files import atomic_write
+from ovnni.core.labels import OUTLIER
+from ovnni.core.preprocessing import to_unit
+from ovnni.core.recommendation import recommended
+from ovnni.data.plan import DataPlan
 from ovnni.metrics.outcomes import FIRST_OUTLIER_SET
-from ovnni.predictors.predictor import Predictor
-from ovnni.preprocessing import to_unit
-from ovnni.recommendation import recommended
+from ovnni.model.predictor import Predictor
 from ovnni.report.style import Gallery
+from ovnni.tasks.colours import UNKNOWN_COLOUR, VOID_COLOUR, class_colours, painted
 
 IMAGES = 4
 MAX_LEGEND = 24
@@ -37,7 +37,7 @@ def panel_images(records: np.ndarray) -> np.ndarray:
 def draw_panels(
     gallery: Gallery,
     predictors: Mapping[str, Predictor],
-    benchmark: Benchmark,
+    benchmark: DataPlan,
     indices: np.ndarray,
     device: torch.device,
 ) -> None:

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from ovnni.data.benchmark import Benchmark
-from ovnni.digests import digest
-from ovnni.errors import OvnniError
+from ovnni.core.digests import digest
+from ovnni.core.errors import OvnniError
+from ovnni.core.files import read_versioned_json, write_json
+from ovnni.core.member import Member
+from ovnni.core.recommendation import recommended
+from ovnni.core.spreadsheet import csv_rows
+from ovnni.data.plan import DataPlan
 from ovnni.evaluation.intervals import Row
-from ovnni.files import read_versioned_json, write_json
-from ovnni.member import Member
 from ovnni.metrics import Undefined
-from ovnni.recommendation import recommended
-from ovnni.spreadsheet import csv_rows
 from ovnni.store.members import Store, read_info
 
 RUN_FORMAT = 2
@@ -85,7 +85,7 @@ class RunRecord:
     )
 
     @classmethod
-    def about(cls, benchmark: Benchmark, device: torch.device, **fields: Any) -> Self:
+    def about(cls, benchmark: DataPlan, device: torch.device, **fields: Any) -> Self:
         """A record with no results yet."""
         names = "train", "validation", "calibration", "test"
         splits = {name: getattr(benchmark, name) for name in names}

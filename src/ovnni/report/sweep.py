@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from math import log
 from statistics import fmean
 
-from ovnni.digests import digest
+from ovnni.core.digests import digest
 from ovnni.report.cells import number
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord

@@ -9,7 +9,7 @@ from typing import Any, Self
 import requests
 import safetensors.numpy
 
-from ovnni.errors import OvnniError, check_choice
+from ovnni.core.errors import OvnniError, check_choice
 from ovnni.evaluation.intervals import Row
 from ovnni.report.console import Console
 from ovnni.report.panels import PANEL_ARRAYS

@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ovnni.digests import digest
-from ovnni.files import write_json
+from ovnni.core.digests import digest
+from ovnni.core.files import write_json
 from ovnni.report.run_record import RunRecord
 
 TUNED_FILE = "tuned.json"

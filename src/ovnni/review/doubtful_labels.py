@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ovnni.core.labels import is_known
+from ovnni.core.prediction import spread_cells
+from ovnni.core.preprocessing import Preprocessing
 from ovnni.data.split import Split
-from ovnni.labels import is_known
+from ovnni.features.runner import Runner
 from ovnni.methods.evidence import balanced_rows, kernel, kernel_width
+from ovnni.methods.rule import argmax_classes
 from ovnni.networks.network import Network
-from ovnni.prediction import spread_cells
-from ovnni.predictors.rule import argmax_classes
-from ovnni.preprocessing import Preprocessing
-from ovnni.runner import Runner
 
 BANK = 3000
 RIDGE = 0.3

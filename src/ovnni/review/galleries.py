@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from ovnni.data.benchmark import Benchmark
-from ovnni.data.listing import normalised_name
+from ovnni.core.labels import OUTLIER
+from ovnni.core.prediction import Scores
+from ovnni.core.threads import in_threads
+from ovnni.data.images.listing import normalised_name
+from ovnni.data.plan import DataPlan
 from ovnni.data.split import Split
-from ovnni.inference.colours import painted
-from ovnni.labels import OUTLIER
+from ovnni.features.runner import Runner
 from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG
-from ovnni.prediction import Scores
-from ovnni.predictors.predictor import Predictor
+from ovnni.model.predictor import Predictor
 from ovnni.review.doubtful_labels import Doubts
 from ovnni.review.pictures import TrainingPictures, encoded, small_image
-from ovnni.runner import Runner
-from ovnni.threads import in_threads
+from ovnni.tasks.colours import painted
 
 MAX_IMAGES, MAX_MASKS = 12, 4
 NEIGHBOURS = 2
@@ -30,7 +30,7 @@ Item = tuple[Split, int, str]
 @dataclass(frozen=True)
 class Galleries:
     predictor: Predictor
-    benchmark: Benchmark
+    benchmark: DataPlan
     runner: Runner
     training: TrainingPictures | None
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ovnni.data.benchmark import HELD_OUT, Benchmark
-from ovnni.data.listing import normalised_name
+from ovnni.core.spreadsheet import csv_rows
+from ovnni.data.images.listing import normalised_name
+from ovnni.data.plan import HELD_OUT, DataPlan
 from ovnni.data.split import Lazy, Split
 from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG
 from ovnni.review.doubtful_labels import Doubts
-from ovnni.spreadsheet import csv_rows
 
 COLUMNS = [
     *("file", "split", "group", "truth", "is_outlier", "label", "confidence", "certainty"),
@@ -20,7 +20,7 @@ COLUMNS = [
 
 
 def write_image_table(
-    path: Path, benchmark: Benchmark, records: np.ndarray, doubts: Doubts | None
+    path: Path, benchmark: DataPlan, records: np.ndarray, doubts: Doubts | None
 ) -> None:
     with csv_rows(path, COLUMNS) as write:
         for row in _rows(benchmark, records, doubts):
@@ -28,7 +28,7 @@ def write_image_table(
 
 
 def _rows(
-    benchmark: Benchmark, records: np.ndarray, doubts: Doubts | None
+    benchmark: DataPlan, records: np.ndarray, doubts: Doubts | None
 ) -> Iterator[dict[str, Any]]:
     doubted = {}
     if doubts:
@@ -57,7 +57,7 @@ def _rows(
 
 
 def _described(
-    split: Split, role: str, benchmark: Benchmark, outlier_set: str = ""
+    split: Split, role: str, benchmark: DataPlan, outlier_set: str = ""
 ) -> Iterator[dict[str, Any]]:
     class_of: Mapping[Any, str] = benchmark.census.class_of if benchmark.census else {}
     has_names = isinstance(split.images, Lazy)
@@ -72,7 +72,7 @@ def _described(
         }
 
 
-def _image_answer(record: Any, benchmark: Benchmark) -> dict[str, Any]:
+def _image_answer(record: Any, benchmark: DataPlan) -> dict[str, Any]:
     is_outlier = bool(record["group"] >= FIRST_OUTLIER_SET)
     return {
         "is_outlier": is_outlier,
@@ -84,7 +84,7 @@ def _image_answer(record: Any, benchmark: Benchmark) -> dict[str, Any]:
     }
 
 
-def _mask_answer(record: Any, benchmark: Benchmark) -> dict[str, Any]:
+def _mask_answer(record: Any, benchmark: DataPlan) -> dict[str, Any]:
     """Shares of its labelled pixels, and the commonest classes among the known ones."""
     pixels, (_, truths, predictions) = record["binned"].sum(1), record["overlap"]
     total, known = max(1, pixels.sum()), pixels[RIGHT] + pixels[WRONG]

@@ -8,8 +8,8 @@ import torch
 
 from ovnni.evaluation.records import Spread, coarse_levels
 from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG
-from ovnni.predictors.calibration import threshold_for
-from ovnni.predictors.predictor import Predictor
+from ovnni.model.calibration import threshold_for
+from ovnni.model.predictor import Predictor
 
 SHARES = [*(percent / 100 for percent in range(50, 100)), 0.995]
 

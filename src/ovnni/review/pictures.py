@@ -14,10 +14,10 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from ovnni.data.listing import normalised_name
+from ovnni.core.preprocessing import Preprocessing, to_unit
+from ovnni.core.threads import in_threads
+from ovnni.data.images.listing import normalised_name
 from ovnni.data.split import Split
-from ovnni.preprocessing import Preprocessing, to_unit
-from ovnni.threads import in_threads
 
 SIDE = 112
 MASK_SIDE = 200

@@ -10,7 +10,7 @@ MAX_CANDIDATES = 3000
 """Of a larger pool, only the least certain are compared."""
 MAX_LABELLED = 1000
 NEIGHBOURS = 20
-WALKING_ON = 0.85
+CONTINUE_PROBABILITY = 0.85
 """The chance that a walk takes another step."""
 WALKS = 16
 """From each image. It counts as covered if any of them reaches a labelled one."""
@@ -73,7 +73,7 @@ def _chances_of_reaching(directions: Tensor) -> Tensor:
     cosines, nearest = similarity.topk(min(NEIGHBOURS, len(directions)))
     links = torch.zeros_like(similarity).scatter(1, nearest, cosines.clamp(min=0.01) ** 3)
     steps = F.normalize(links + links.T, p=1)
-    visits = torch.linalg.inv(torch.eye(len(steps)) - WALKING_ON * steps)
+    visits = torch.linalg.inv(torch.eye(len(steps)) - CONTINUE_PROBABILITY * steps)
     return visits / visits.diagonal()
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from math import isnan, sqrt
 from typing import Any
 
-from ovnni.data.benchmark import HELD_OUT, Benchmark
+from ovnni.core.labels import OUTLIER
+from ovnni.data.plan import HELD_OUT, DataPlan
 from ovnni.evaluation.intervals import Row
-from ovnni.labels import OUTLIER
 
 Z = 1.96
 WEAK = 0.5
@@ -25,7 +25,7 @@ def verdict(
     method: str,
     rows: Sequence[Row],
     by_class: Sequence[Mapping[str, Any]],
-    benchmark: Benchmark,
+    benchmark: DataPlan,
     keep: float,
     estimate: Mapping[str, Any] | None,
 ) -> list[str]:

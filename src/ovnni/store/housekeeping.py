@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from ovnni.errors import OvnniError
-from ovnni.files import PARTIAL
+from ovnni.core.errors import OvnniError
+from ovnni.core.files import PARTIAL
 from ovnni.store.members import DamagedEntryError, Store, read_entry
 
 ABANDONED_DAYS = 1 / 24

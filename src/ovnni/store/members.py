@@ -13,10 +13,10 @@ from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ovnni.digests import digest, digest_tensors, storable
-from ovnni.errors import OvnniError
-from ovnni.files import atomic_write, write_bytes
-from ovnni.member import STORE_FORMAT, Member
+from ovnni.core.digests import digest, digest_tensors, storable
+from ovnni.core.errors import OvnniError
+from ovnni.core.files import atomic_write, write_bytes
+from ovnni.core.member import STORE_FORMAT, Member
 
 
 class DamagedEntryError(OvnniError):

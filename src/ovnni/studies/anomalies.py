@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Member
 from ovnni.data.formats import anomalies
-from ovnni.data.layout import outlier_folders
-from ovnni.errors import OvnniError
+from ovnni.data.formats.layout import outlier_folders
 from ovnni.evaluation.anomalies import evaluate_anomalies
 from ovnni.evaluation.intervals import Row
-from ovnni.member import Member
+from ovnni.features.runner import Runner
 from ovnni.methods import Method, Setup
-from ovnni.runner import Runner
 from ovnni.studies.study import Materials, Study
 
 

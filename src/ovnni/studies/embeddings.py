@@ -7,8 +7,8 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from ovnni.core.member import Member
 from ovnni.evaluation.intervals import Row
-from ovnni.member import Member
 from ovnni.methods import Method, Setup
 from ovnni.methods.ovnni import OvnniRule
 from ovnni.report.style import BLACK, COLOURS, MARKERS

@@ -7,9 +7,9 @@ from math import log
 import numpy as np
 from torch import Tensor
 
-from ovnni.errors import OvnniError
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Member
 from ovnni.evaluation.intervals import Row
-from ovnni.member import Member
 from ovnni.methods import Method, Setup
 from ovnni.methods.ensembles import DeepEnsemble, EnsembleRule, entropy
 from ovnni.report.style import BLACK, GREY

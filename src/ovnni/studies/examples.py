@@ -2,8 +2,8 @@
 
 import torch
 
+from ovnni.core.preprocessing import to_unit
 from ovnni.evaluation.intervals import Row
-from ovnni.preprocessing import to_unit
 from ovnni.studies.study import Materials, Study, known_test, outliers
 
 SHOWN = 6

@@ -8,16 +8,16 @@ from statistics import fmean, stdev
 import torch
 from torch import Tensor
 
-from ovnni.errors import check_number
+from ovnni.core.errors import check_number
+from ovnni.core.member import Member
+from ovnni.core.seeds import generator
 from ovnni.evaluation.intervals import Row
-from ovnni.member import Member
 from ovnni.methods import Method, Setup
+from ovnni.methods.rule import softmax_scores
 from ovnni.metrics.detection import auroc
 from ovnni.metrics.ranking import exact_counts
 from ovnni.networks.network import Network
-from ovnni.predictors.rule import softmax_scores
 from ovnni.report.sweep import POOL_METRIC, neg_log_error
-from ovnni.seeds import generator
 from ovnni.studies.entropy import ensembles
 from ovnni.studies.study import Materials, Study, known_test, outliers
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ovnni.errors import OvnniError
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Member
+from ovnni.core.prediction_sets import PredictionSets
 from ovnni.evaluation.intervals import Row, interval_of, resamples
-from ovnni.member import Member
 from ovnni.methods import Method, Setup
-from ovnni.prediction_sets import PredictionSets
 from ovnni.studies.study import Materials, Study, known_test
 
 

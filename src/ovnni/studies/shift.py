@@ -8,17 +8,17 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from ovnni.data.benchmark import ScoredSets
+from ovnni.core.errors import OvnniError, check_number
+from ovnni.core.member import Member
+from ovnni.core.preprocessing import Preprocessing
 from ovnni.data.corruptions import CORRUPTIONS, STRENGTHS, corrupted
+from ovnni.data.plan import ScoredSets
 from ovnni.data.split import Lazy, Split
-from ovnni.errors import OvnniError, check_number
 from ovnni.evaluation.intervals import Row
 from ovnni.evaluation.loop import evaluate
-from ovnni.member import Member
+from ovnni.features.runner import Runner
 from ovnni.methods import Method, Setup
-from ovnni.preprocessing import Preprocessing
 from ovnni.report.style import Gallery, in_legible_groups, look
-from ovnni.runner import Runner
 from ovnni.studies.study import Materials, Study, known_test
 
 MEASURES = {"accuracy": "Accuracy (%)", "ece": "ECE (%)", "known_kept": "Kept (%)"}

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from ovnni.errors import OvnniError
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Member
 from ovnni.evaluation.intervals import Row
-from ovnni.member import Member
 from ovnni.methods import Method, Setup
 from ovnni.report.style import BLACK, COLOURS, GREY, MARKERS
 from ovnni.studies.study import Materials, Study, known_test, outliers

@@ -6,9 +6,9 @@ from math import pi
 import numpy as np
 import torch
 
-from ovnni.errors import OvnniError
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Member
 from ovnni.evaluation.intervals import Row
-from ovnni.member import Member
 from ovnni.methods import Method, Setup
 from ovnni.networks.activations import Sine
 from ovnni.report.style import BLACK, GREY

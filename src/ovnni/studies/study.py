@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ovnni.data.benchmark import Benchmark
+from ovnni.core.errors import OvnniError
+from ovnni.core.labels import OUTLIER, is_known
+from ovnni.core.member import Member
+from ovnni.core.seeds import generator
+from ovnni.data.plan import DataPlan
 from ovnni.data.split import Split
-from ovnni.errors import OvnniError
 from ovnni.evaluation.intervals import Row
-from ovnni.labels import OUTLIER, is_known
-from ovnni.member import Member
+from ovnni.features.runner import Runner
 from ovnni.methods import Method, Setup
-from ovnni.predictors.predictor import Predictor
+from ovnni.model.predictor import Predictor
 from ovnni.report.style import Gallery
-from ovnni.runner import Runner
-from ovnni.seeds import generator
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,11 @@ class Study:
         raise NotImplementedError
 
 
-def known_test(benchmark: Benchmark, most: int | None = None) -> Split:
+def known_test(benchmark: DataPlan, most: int | None = None) -> Split:
     return _some(benchmark.test, is_known(benchmark.test.strata), most)
 
 
-def outliers(benchmark: Benchmark, name: str, most: int | None = None) -> Split:
+def outliers(benchmark: DataPlan, name: str, most: int | None = None) -> Split:
     split = benchmark.scored.splits[name]
     return _some(split, torch.as_tensor(split.labels) == OUTLIER, most)
 

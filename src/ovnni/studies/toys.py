@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ovnni.errors import OvnniError
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Init, Member, Objective
 from ovnni.evaluation.intervals import Row
-from ovnni.member import Init, Member, Objective
 from ovnni.methods import Method, Setup
 from ovnni.report.style import BLACK, BLUE, COLOURS, DASHES, RED
 from ovnni.studies.study import Materials, Study

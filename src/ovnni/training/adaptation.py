@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ovnni.member import Adaptation, Recipe
+from ovnni.core.member import Adaptation, Recipe
+from ovnni.core.preprocessing import Preprocessing
 from ovnni.networks.encoder import Encoder
-from ovnni.preprocessing import Preprocessing
 from ovnni.training import objectives
 from ovnni.training.objectives import Loss
 from ovnni.training.pack_module import PackModule

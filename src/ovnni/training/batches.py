@@ -8,14 +8,14 @@ from math import ceil
 import torch
 from torch import Tensor
 
+from ovnni.core.member import Augmentation
+from ovnni.core.preprocessing import Preprocessing
+from ovnni.core.seeds import generator, seeded
+from ovnni.core.threads import read_ahead
+from ovnni.core.transfer import to_device_async
 from ovnni.data.augmentation import augment
 from ovnni.data.split import Lazy, Split
-from ovnni.member import Augmentation
-from ovnni.preprocessing import Preprocessing
-from ovnni.seeds import generator, seeded
-from ovnni.store.features import Features
-from ovnni.threads import read_ahead
-from ovnni.transfer import sent
+from ovnni.features.cache import Features
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Batches:
         source = self.source
         threads = self.workers if isinstance(source, Images) and source.is_in_files else 0
         for step, batch in enumerate(read_ahead(source.read, shares, threads)):
-            inputs, labels = (sent(each, self.device) for each in batch)
+            inputs, labels = (to_device_async(each, self.device) for each in batch)
             if isinstance(source, Images):
                 inputs = source.preprocessing.resize(inputs)
             if self.augmentation:

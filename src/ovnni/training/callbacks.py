@@ -7,8 +7,8 @@ from typing import Any
 
 from lightning import Callback
 
-from ovnni.errors import OvnniError
-from ovnni.member import CallbackSetting
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import CallbackSetting
 from ovnni.networks.fingerprint import source_digest
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from ovnni.seeds import derive_seed
+from ovnni.core.seeds import derive_seed
 from ovnni.store.members import DamagedEntryError, Entry, Store, read_entry
 from ovnni.training.batches import Batches
 from ovnni.training.optimisers import optimizer_tensors, restore_optimizer

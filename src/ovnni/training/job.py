@@ -10,22 +10,23 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
-from ovnni.data.benchmark import Benchmark
+from ovnni.core.errors import OvnniError
+from ovnni.core.labels import is_known, resize_labels
+from ovnni.core.member import Augmentation, Member
+from ovnni.core.prediction import as_rows
+from ovnni.core.seeds import derive_seed, generator, seeded
+from ovnni.core.transfer import is_cuda
+from ovnni.data.plan import DataPlan
 from ovnni.data.residency import resident
 from ovnni.data.split import Split
 from ovnni.devices.hardware import float_settings
-from ovnni.errors import OvnniError
-from ovnni.labels import is_known, resize_labels
-from ovnni.member import Augmentation, Member
+from ovnni.features.cache import cached_grid
+from ovnni.features.runner import Runner
 from ovnni.networks.convnet import ConvNet
 from ovnni.networks.encoder import Encoder
 from ovnni.networks.factory import build
 from ovnni.networks.initialisation import initialise
 from ovnni.networks.mlp import Mlp
-from ovnni.prediction import as_rows
-from ovnni.runner import Runner
-from ovnni.seeds import derive_seed, generator, seeded
-from ovnni.store.features import cached_grid
 from ovnni.store.members import Store, write_entry
 from ovnni.training import modules
 from ovnni.training.adaptation import TrunkAdapter
@@ -39,26 +40,25 @@ from ovnni.training.trainer import make_trainer
 from ovnni.training.watcher import Watcher
 from ovnni.training.weight_moments import WeightMoments
 from ovnni.training.weight_tracker import WeightTracker
-from ovnni.transfer import is_cuda
 
 VALIDATION_SHARE = 0.1
 """The learning curves use at most this many validation samples for each training one."""
 
 
 @dataclass(frozen=True)
-class Workshop:
+class TrainingContext:
     """What one process trains with."""
 
-    benchmark: Benchmark
+    benchmark: DataPlan
     runner: Runner
     watcher: Watcher = field(default_factory=Watcher)
     compile: bool = False
-    other_benchmarks: Sequence[Benchmark] = ()
+    other_benchmarks: Sequence[DataPlan] = ()
     """For members that train on other images, as those of folds do."""
     resident: Callable[..., Split] = field(default_factory=lambda: lru_cache(2)(resident))
     """Keeps the last training and validation data decoded, for the next member."""
 
-    def for_member(self, member: Member) -> "Workshop":
+    def for_member(self, member: Member) -> "TrainingContext":
         others = (each for each in self.other_benchmarks if each.digest == member.data)
         if member.data in ("", self.benchmark.digest):
             return self
@@ -70,25 +70,27 @@ class Workshop:
         return self.runner.store
 
 
-def train_job(job: Job, workshop: Workshop, *, shard: int = 0, flops_after: float = 0) -> list[str]:
+def train_job(
+    job: Job, context: TrainingContext, *, shard: int = 0, flops_after: float = 0
+) -> list[str]:
     """Returns a message for each member that diverged. The others are stored all the same."""
-    first, device = job.members[0], workshop.runner.device
-    workshop = workshop.for_member(first)
+    first, device = job.members[0], context.runner.device
+    context = context.for_member(first)
     if first.objective.kind == "frozen":
         if shard == 0:
-            weights = initial_network(first, workshop.store).state_dict()
-            _publish(first, {"weights": weights}, workshop, {}, 0)
+            weights = initial_network(first, context.store).state_dict()
+            _publish(first, {"weights": weights}, context, {}, 0)
         return []
 
-    module, batches = make_module(job, workshop), training_batches(first, workshop, shard)
-    validation = _validation_batches(first, workshop, batches)
+    module, batches = make_module(job, context), training_batches(first, context, shard)
+    validation = _validation_batches(first, context, batches)
     tracker: WeightTracker | WeightMoments | None = None
     if snapshots := first.recipe.snapshots:
         tracker = WeightMoments(module.networks[0], snapshots, first.epochs * len(batches))
     elif first.recipe.track_weights:
         tracker = WeightTracker(module.networks[0])
     checkpoint = EpochCheckpoint(
-        job, module, batches, tracker, workshop.store, workshop.benchmark.name, workshop.watcher
+        job, module, batches, tracker, context.store, context.benchmark.name, context.watcher
     )
     users_callbacks = make_callbacks(first.recipe.callbacks)
     checkpoint.is_resumable = not any(each.state_dict() for each in users_callbacks)
@@ -101,22 +103,22 @@ def train_job(job: Job, workshop: Workshop, *, shard: int = 0, flops_after: floa
         # For an ENet, cuDNN's search for kernels takes 12 s and gains 2%.
         benchmark=device.type == "cuda" and not is_replayed,
         limit_val_batches=None if validation else 0,
-        default_root_dir=workshop.store.root / "callbacks" / first.key,
+        default_root_dir=context.store.root / "callbacks" / first.key,
     )
     checkpoint.restore(trainer)
     if first.replicas > 1:  # Or rank 0 could finish, and remove the state that others still read.
         distributed.all_reduce(torch.zeros(1))
     if is_replayed:
         module.replay_steps(device)
-    if workshop.compile:
+    if context.compile:
         module.pack.compile()
-    workshop.watcher.job_started(job, module.steps_done, first.epochs * len(batches), flops_after)
+    context.watcher.job_started(job, module.steps_done, first.epochs * len(batches), flops_after)
     try:
         with float_settings(tf32=first.recipe.tf32), seeded():
             trainer.fit(module, batches, validation)
     finally:
         module.replayed = None  # Its graphs hold on to a step's memory.
-        workshop.watcher.job_ended()
+        context.watcher.job_ended()
         checkpoint.finish_saving()
 
     diverged = []
@@ -130,21 +132,21 @@ def train_job(job: Job, workshop: Workshop, *, shard: int = 0, flops_after: floa
             )
         elif shard == 0:
             parts = {"weights": weights, "tracker": tracker.tensors if tracker else {}}
-            _publish(member, parts, workshop, curves, checkpoint.seconds / len(job.members))
+            _publish(member, parts, context, curves, checkpoint.seconds / len(job.members))
     if shard == 0:
         checkpoint.path.unlink(missing_ok=True)
     return diverged
 
 
-def make_module(job: Job, workshop: Workshop) -> PackModule:
+def make_module(job: Job, context: TrainingContext) -> PackModule:
     """With its members' initial weights."""
-    members, first, benchmark = job.members, job.members[0], workshop.benchmark
+    members, first, benchmark = job.members, job.members[0], context.benchmark
     recipe, objective = first.recipe, first.objective
     dtype = torch.float64 if recipe.precision == "float64" else torch.float32
     preprocessing = None if first.trunk else benchmark.preprocessing
     module: PackModule
     if objective.kind == "regression":
-        networks = [initial_network(member, workshop.store) for member in members]
+        networks = [initial_network(member, context.store) for member in members]
         return modules.Regressor(networks, recipe, preprocessing).to(dtype)
 
     counts = benchmark.class_counts.clamp(min=1).to(dtype)
@@ -152,9 +154,9 @@ def make_module(job: Job, workshop: Workshop) -> PackModule:
     if first.adaptation:
         assert first.parent
         train = benchmark.train
-        pretrained = workshop.runner.features(first.parent, train, benchmark.preprocessing)
+        pretrained = context.runner.features(first.parent, train, benchmark.preprocessing)
         return TrunkAdapter(
-            cast(Encoder, initial_network(first, workshop.store)),
+            cast(Encoder, initial_network(first, context.store)),
             pretrained.of_images(torch.arange(len(train))),
             train.strata,
             shares,
@@ -172,7 +174,7 @@ def make_module(job: Job, workshop: Workshop) -> PackModule:
             seeds=[derive_seed("init", *member.stream) for member in members],
         ).to(dtype)
 
-    networks = [initial_network(member, workshop.store) for member in members]
+    networks = [initial_network(member, context.store) for member in members]
     if objective.kind == "one_vs_all":
         module = modules.OneVsAllClassifier(
             networks,
@@ -184,7 +186,7 @@ def make_module(job: Job, workshop: Workshop) -> PackModule:
         )
     elif objective.kind == "confidence":
         assert first.parent
-        classifier = workshop.runner.stored_body(first.parent)
+        classifier = context.runner.stored_body(first.parent)
         module = modules.ConfidenceRegressor(networks[0], classifier, recipe, preprocessing)
     elif len(networks) > 1:
         module = modules.EnsembleClassifier(networks, recipe, shares, preprocessing)
@@ -223,12 +225,12 @@ def _warm_start(body: nn.Module, parent: dict[str, Tensor]) -> None:
     body.load_state_dict(fitting, strict=False)
 
 
-def training_batches(member: Member, workshop: Workshop, shard: int = 0) -> Batches:
-    recipe, runner = member.recipe, workshop.runner
-    train = workshop.benchmark.train
+def training_batches(member: Member, context: TrainingContext, shard: int = 0) -> Batches:
+    recipe, runner = member.recipe, context.runner
+    train = context.benchmark.train
     if member.adaptation:
         train = replace(train, labels=torch.arange(len(train)))
-    source = _source(member, train, workshop)
+    source = _source(member, train, context)
     batches = Batches(source, recipe.batch_size, recipe.augmentation, member.seed, runner.device)
     batches.workers = runner.workers
     batches.shard, batches.shards = shard, member.replicas
@@ -237,10 +239,10 @@ def training_batches(member: Member, workshop: Workshop, shard: int = 0) -> Batc
     return batches
 
 
-def _source(member: Member, split: Split, workshop: Workshop) -> Images | FeatureRows:
-    preprocessing, runner = workshop.benchmark.preprocessing, workshop.runner
+def _source(member: Member, split: Split, context: TrainingContext) -> Images | FeatureRows:
+    preprocessing, runner = context.benchmark.preprocessing, context.runner
     if not member.trunk:
-        return Images(workshop.resident(split, preprocessing, runner.device), preprocessing)
+        return Images(context.resident(split, preprocessing, runner.device), preprocessing)
     features = runner.features(member.trunk, split, preprocessing)
     chunks, objective = torch.arange(len(split)).split(256), member.objective
     if cells := member.blueprint.architecture.options.get("cells"):
@@ -262,10 +264,10 @@ def _cell_labels(split: Split, images: Tensor, grid: Sequence[int], cells: int) 
     return as_rows(thinned.unflatten(0, by_cell.shape[:2]))
 
 
-def _validation_batches(member: Member, workshop: Workshop, train: Batches) -> Batches | None:
-    if member.adaptation or not len(workshop.benchmark.validation):
+def _validation_batches(member: Member, context: TrainingContext, train: Batches) -> Batches | None:
+    if member.adaptation or not len(context.benchmark.validation):
         return None
-    source = _source(member, workshop.benchmark.validation, workshop)
+    source = _source(member, context.benchmark.validation, context)
     size = train.batch_size // train.shards or 1
     most = max(size, round(VALIDATION_SHARE * train.samples))
     batches = replace(train, source=source, augmentation=Augmentation(), batch_size=size, most=most)
@@ -279,11 +281,11 @@ def _all_finite(weights: dict[str, Tensor]) -> bool:
 def _publish(
     member: Member,
     parts: dict[str, dict[str, Tensor]],
-    workshop: Workshop,
+    context: TrainingContext,
     curves: dict[str, list[float]],
     seconds: float,
 ) -> None:
-    info = {"name": member.name, "dataset": workshop.benchmark.name, "member": member.description}
+    info = {"name": member.name, "dataset": context.benchmark.name, "member": member.description}
     write_entry(
-        workshop.store.member_path(member), parts, info | {"curves": curves, "seconds": seconds}
+        context.store.member_path(member), parts, info | {"curves": curves, "seconds": seconds}
     )

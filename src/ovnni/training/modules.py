@@ -8,15 +8,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ovnni.errors import OvnniError
-from ovnni.labels import enet_class_weights
-from ovnni.member import SINE_INIT, Init, Recipe
+from ovnni.core.errors import OvnniError
+from ovnni.core.labels import enet_class_weights
+from ovnni.core.member import SINE_INIT, Init, Recipe
+from ovnni.core.prediction import resize_maps
+from ovnni.core.preprocessing import Preprocessing
+from ovnni.methods.rule import log_mean_softmax
 from ovnni.networks.activations import Sine
 from ovnni.networks.initialisation import initialise
 from ovnni.networks.last_layer import logits_and_features
-from ovnni.prediction import resize_maps
-from ovnni.predictors.rule import log_mean_softmax
-from ovnni.preprocessing import Preprocessing
 from ovnni.training import objectives
 from ovnni.training.objectives import Loss
 from ovnni.training.pack_module import PackModule

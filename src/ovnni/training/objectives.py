@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ovnni.labels import is_known
+from ovnni.core.labels import is_known
 
 
 class Loss(NamedTuple):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
-from ovnni.member import Recipe
+from ovnni.core.member import Recipe
 
 WARM_UP_SHARE = 0.3
 

@@ -9,15 +9,15 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import LambdaLR
 
-from ovnni.member import Recipe
+from ovnni.core.member import Recipe
+from ovnni.core.preprocessing import Preprocessing
+from ovnni.core.transfer import to_device_async
 from ovnni.networks.mlp import Mlp
 from ovnni.networks.packing import Pack, PackedMlp, Separate, can_be_packed
 from ovnni.networks.side_by_side import SideBySide
-from ovnni.preprocessing import Preprocessing
 from ovnni.training.objectives import Loss
 from ovnni.training.optimisers import make_optimizer, rate_factor
 from ovnni.training.replay import ReplayedStep
-from ovnni.transfer import sent
 
 
 class PackModule(LightningModule):
@@ -90,7 +90,7 @@ class PackModule(LightningModule):
         self.replayed = ReplayedStep(self.pack, self.loss, device)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, _: int) -> Any:
-        inputs, labels = (sent(each, device) for each in batch)
+        inputs, labels = (to_device_async(each, device) for each in batch)
         if self.preprocessing:
             inputs = self.preprocessing.normalise(inputs)
         return inputs.to(self.dtype), labels if labels.is_floating_point() else labels.long()

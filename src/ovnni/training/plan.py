@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil, prod
 
+from ovnni.core.digests import digest
+from ovnni.core.member import Member, with_ancestors
+from ovnni.core.transfer import free_gpu_bytes
 from ovnni.devices.hardware import Hardware
 from ovnni.devices.world import world_size
-from ovnni.digests import digest
-from ovnni.member import Member, with_ancestors
 from ovnni.store.members import DamagedEntryError, Store, read_info
 from ovnni.training.replay import can_be_replayed
-from ovnni.transfer import free_gpu_bytes
 
 MAX_PACK_PARAMETERS = 6_000_000
 """Beyond this a pack gains no speed, and its optimiser state falls out of the cache."""

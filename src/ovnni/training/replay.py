@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ovnni.member import Member
+from ovnni.core.member import Member
 from ovnni.networks.packing import Pack
 from ovnni.training.objectives import Loss
 

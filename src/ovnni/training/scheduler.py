@@ -6,10 +6,10 @@ from itertools import groupby
 
 from filelock import Timeout
 
+from ovnni.core.errors import OvnniError, bullets
 from ovnni.devices.world import World
-from ovnni.errors import OvnniError, bullets
 from ovnni.store.members import Store
-from ovnni.training.job import Workshop, train_job
+from ovnni.training.job import TrainingContext, train_job
 from ovnni.training.plan import Job, Plan
 
 
@@ -27,7 +27,7 @@ def generations(plan: Plan) -> list[list[Job]]:
     return [list(jobs) for _, jobs in groupby(plan.jobs, key=lambda job: job.generation)]
 
 
-def train(plan: Plan, workshop: Workshop, world: World | None = None) -> None:
+def train(plan: Plan, context: TrainingContext, world: World | None = None) -> None:
     """Puts the plan's members in the store. Whichever rank is free takes the next job, and all of
     them take one whose members have several replicas."""
     world = world or World()
@@ -38,30 +38,30 @@ def train(plan: Plan, workshop: Workshop, world: World | None = None) -> None:
         for job in jobs:
             later = sum(other.flops for other in plan.jobs[plan.jobs.index(job) + 1 :])
             if job.members[0].replicas > 1:
-                failed_here += _train_together(job, workshop, world, later)
+                failed_here += _train_together(job, context, world, later)
             elif world.claim(job.members[0].key):
                 try:
-                    failed_here += attempt(job, workshop, later / world.size, wait=False)
+                    failed_here += attempt(job, context, later / world.size, wait=False)
                 except Timeout:
                     busy.append(job)
         for job in busy:
-            workshop.watcher.note(f"Waiting for another run, which is training {job.name}.")
-            failed_here += attempt(job, workshop)
+            context.watcher.note(f"Waiting for another run, which is training {job.name}.")
+            failed_here += attempt(job, context)
         failures += dict.fromkeys(each for on_rank in world.gather(failed_here) for each in on_rank)
     if failures:
         raise TrainingFailedError.of(failures)
 
 
 def attempt(
-    job: Job, workshop: Workshop, flops_after: float = 0, *, wait: bool = True
+    job: Job, context: TrainingContext, flops_after: float = 0, *, wait: bool = True
 ) -> list[str]:
     """Returns why members failed. Only trouble with the disk stops the jobs that follow."""
-    with workshop.store.locked((member.key for member in job.members), wait=wait):
-        remaining, failures = _remaining(job, workshop.store)
+    with context.store.locked((member.key for member in job.members), wait=wait):
+        remaining, failures = _remaining(job, context.store)
         if not remaining:
             return failures
         try:
-            return train_job(remaining, workshop, flops_after=flops_after)
+            return train_job(remaining, context, flops_after=flops_after)
         except Exception as error:
             if isinstance(error, OSError) or os.environ.get("OVNNI_DEBUG"):
                 raise
@@ -69,14 +69,16 @@ def attempt(
             return [f"{job.name}: {kind}{error}"]
 
 
-def _train_together(job: Job, workshop: Workshop, world: World, flops_after: float) -> list[str]:
+def _train_together(
+    job: Job, context: TrainingContext, world: World, flops_after: float
+) -> list[str]:
     with ExitStack() as held:
         if world.rank == 0:
-            held.enter_context(workshop.store.locked(member.key for member in job.members))
-        remaining, failures = world.from_first(lambda: _remaining(job, workshop.store))
+            held.enter_context(context.store.locked(member.key for member in job.members))
+        remaining, failures = world.from_first(lambda: _remaining(job, context.store))
         if not remaining:
             return failures
-        return train_job(remaining, workshop, shard=world.rank, flops_after=flops_after)
+        return train_job(remaining, context, shard=world.rank, flops_after=flops_after)
 
 
 def _remaining(job: Job, store: Store) -> tuple[Job | None, list[str]]:

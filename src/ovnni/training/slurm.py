@@ -12,13 +12,13 @@ import submitit
 import torch
 from submitit.core.utils import UncompletedJobError
 
-from ovnni.data.benchmark import Benchmark
+from ovnni.core.errors import OvnniError
+from ovnni.core.process import prepare_process
+from ovnni.data.plan import DataPlan
 from ovnni.devices.hardware import Hardware
-from ovnni.errors import OvnniError
-from ovnni.process import prepare_process
-from ovnni.runner import Runner
+from ovnni.features.runner import Runner
 from ovnni.store.members import Store
-from ovnni.training.job import Workshop
+from ovnni.training.job import TrainingContext
 from ovnni.training.plan import Job, Plan
 from ovnni.training.scheduler import TrainingFailedError, attempt, generations
 from ovnni.training.watcher import Watcher
@@ -48,7 +48,7 @@ class Cluster:
     folder: Path
     watcher: Watcher
 
-    def train(self, plan: Plan, benchmarks: Sequence[Benchmark], store: Store) -> None:
+    def train(self, plan: Plan, benchmarks: Sequence[DataPlan], store: Store) -> None:
         """One array for each generation, so that parents finish before their children start."""
         failures: list[str] = []
         for jobs in generations(plan):
@@ -80,11 +80,11 @@ class Cluster:
         return [_outcome(job) for job in self.watcher.track(jobs, f"Slurm job {array}", len(jobs))]
 
 
-def _train(
-    job: Job, benchmarks: Sequence[Benchmark], store: Store, hardware: Hardware
-) -> list[str]:
+def _train(job: Job, benchmarks: Sequence[DataPlan], store: Store, hardware: Hardware) -> list[str]:
     runner = Runner(hardware.device(), store, hardware.reading_workers)
-    return attempt(job, Workshop(benchmarks[0], runner, Watcher(), hardware.compile, benchmarks))
+    return attempt(
+        job, TrainingContext(benchmarks[0], runner, Watcher(), hardware.compile, benchmarks)
+    )
 
 
 def _outcome(job: submitit.Job) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ovnni.progress import Progress
+from ovnni.core.progress import Progress
 from ovnni.training.plan import Job, Plan
 
 

@@ -4,15 +4,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ovnni.data.checks import Findings, checked
-from ovnni.data.class_table import ClassRow
-from ovnni.data.download import Download, obtain
+from ovnni.core.errors import OvnniError
+from ovnni.core.labels import OUTLIER, VOID
+from ovnni.data.checks.files import Findings, checked
 from ovnni.data.formats import mask_folder
-from ovnni.data.listing import is_image, walk
-from ovnni.data.masks import MaskCoding, Pair, split_of_pairs
+from ovnni.data.formats.class_table import ClassRow
+from ovnni.data.formats.download import Download, obtain
+from ovnni.data.formats.masks import MaskCoding, Pair, split_of_pairs
+from ovnni.data.images.listing import is_image, walk
 from ovnni.data.split import Split
-from ovnni.errors import OvnniError
-from ovnni.labels import OUTLIER, VOID
 
 KNOWN = 0
 KNOWN_NAMES = ("known", "background", "normal", "inlier")

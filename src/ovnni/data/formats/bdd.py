@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from ovnni.data.assembly import held_out_indices
-from ovnni.data.benchmark import Corpus
-from ovnni.data.checks import Findings, in_threads_with_bar
-from ovnni.data.masks import MaskCoding, Pair, pair_folders, split_of_pairs
-from ovnni.errors import OvnniError
-from ovnni.labels import VOID
+from ovnni.core.errors import OvnniError
+from ovnni.core.labels import VOID
+from ovnni.data.checks.files import Findings, in_threads_with_bar
+from ovnni.data.formats.masks import MaskCoding, Pair, pair_folders, split_of_pairs
+from ovnni.data.plan import Corpus
+from ovnni.data.splits.assembly import held_out_indices
 
 CLASSES = [
     *("road", "sidewalk", "building", "wall", "fence", "pole", "traffic_light", "traffic_sign"),

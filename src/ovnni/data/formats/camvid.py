@@ -3,13 +3,20 @@
 from collections import defaultdict
 from pathlib import Path
 
-from ovnni.data.benchmark import Corpus
-from ovnni.data.checks import Findings
-from ovnni.data.class_table import read_class_table
-from ovnni.data.listing import is_image, walk
-from ovnni.data.masks import Colour, MaskCoding, Pair, pair_by_name, pair_folders, split_of_pairs
-from ovnni.errors import OvnniError, check_choice
-from ovnni.labels import VOID
+from ovnni.core.errors import OvnniError, check_choice
+from ovnni.core.labels import VOID
+from ovnni.data.checks.files import Findings
+from ovnni.data.formats.class_table import read_class_table
+from ovnni.data.formats.masks import (
+    Colour,
+    MaskCoding,
+    Pair,
+    pair_by_name,
+    pair_folders,
+    split_of_pairs,
+)
+from ovnni.data.images.listing import is_image, walk
+from ovnni.data.plan import Corpus
 
 GROUPS: dict[str, dict[str, Colour]] = {
     "sky": {"Sky": (128, 128, 128)},

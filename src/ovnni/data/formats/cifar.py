@@ -9,10 +9,10 @@ import scipy.io
 import torch
 from torchvision.datasets import CIFAR10, CIFAR100, SVHN
 
-from ovnni.data.benchmark import Corpus
-from ovnni.data.download import Download, obtain
+from ovnni.core.errors import OvnniError
+from ovnni.data.formats.download import Download, obtain
+from ovnni.data.plan import Corpus
 from ovnni.data.split import Split
-from ovnni.errors import OvnniError
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 

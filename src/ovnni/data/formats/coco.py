@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ovnni.data.checks import some_of
+from ovnni.core.errors import OvnniError
+from ovnni.data.checks.files import some_of
+from ovnni.data.formats.layout import SPLIT_NAMES, role_of
 from ovnni.data.formats.masked import Masked, Request
 from ovnni.data.formats.outlines import Drawing, from_drawings, run_lengths
-from ovnni.data.layout import SPLIT_NAMES, role_of
-from ovnni.data.listing import ImageIndex, is_image, name_order, normalised_name, walk
-from ovnni.data.text_table import read_text
-from ovnni.errors import OvnniError
+from ovnni.data.formats.text_table import read_text
+from ovnni.data.images.listing import ImageIndex, is_image, name_order, normalised_name, walk
 
 OTHER_TASKS = ("captions", "person_keypoints", "image_info", "panoptic", "labels_")
 

@@ -9,11 +9,11 @@ import torch
 from filelock import FileLock
 from torch import Generator, Tensor
 
-from ovnni import seeds
+from ovnni.core import seeds
+from ovnni.core.digests import digest
+from ovnni.core.files import atomic_write
 from ovnni.data.formats.glyphs import rendered_letters
 from ovnni.data.split import Split
-from ovnni.digests import digest
-from ovnni.files import atomic_write
 
 GENERATED_IMAGES = 5000
 

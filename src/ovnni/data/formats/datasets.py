@@ -9,12 +9,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ovnni.data.benchmark import Corpus
-from ovnni.data.decoding import pixels_of
-from ovnni.data.images import as_tensor
+from ovnni.core.errors import OvnniError
+from ovnni.core.labels import OUTLIER, VOID
+from ovnni.data.images.decoding import pixels_of
+from ovnni.data.images.reading import as_tensor
+from ovnni.data.plan import Corpus
 from ovnni.data.split import Lazy, Split
-from ovnni.errors import OvnniError
-from ovnni.labels import OUTLIER, VOID
 
 VOID_VALUES = (255, -100)
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
-from ovnni.data.benchmark import Corpus
-from ovnni.data.checks import Findings, some_of
+from ovnni.core.errors import OvnniError
+from ovnni.data.checks.files import Findings, some_of
 from ovnni.data.formats.label_table import find_label_tables, read_label_tables
-from ovnni.data.layout import (
+from ovnni.data.formats.layout import (
     MASK_FOLDERS,
     MASK_SUFFIXES,
     SPLIT_NAMES,
@@ -22,7 +22,8 @@ from ovnni.data.layout import (
     unplaced_error,
     users_corpus,
 )
-from ovnni.data.listing import (
+from ovnni.data.formats.masks import read_mask_file
+from ovnni.data.images.listing import (
     contents,
     find_images,
     has_images,
@@ -30,9 +31,8 @@ from ovnni.data.listing import (
     normalised_name,
     subfolders,
 )
-from ovnni.data.masks import read_mask_file
+from ovnni.data.plan import Corpus
 from ovnni.data.split import Split, image_files
-from ovnni.errors import OvnniError
 
 Files = dict[str, dict[str, list[Path]]]
 """By split, and then by class."""

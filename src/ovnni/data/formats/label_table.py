@@ -6,9 +6,18 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ovnni.data.checks import Findings, some_of
-from ovnni.data.layout import IMAGE_FOLDERS, SPLIT_NAMES, role_of
-from ovnni.data.listing import (
+from ovnni.core.errors import OvnniError
+from ovnni.data.checks.files import Findings, some_of
+from ovnni.data.formats.layout import IMAGE_FOLDERS, SPLIT_NAMES, role_of
+from ovnni.data.formats.text_table import (
+    DELIMITERS,
+    HEADING_LINES,
+    columns_by_kind,
+    heading_word,
+    lines_of,
+    read_text,
+)
+from ovnni.data.images.listing import (
     ImageIndex,
     contents,
     is_image,
@@ -17,15 +26,6 @@ from ovnni.data.listing import (
     subfolders,
     walk,
 )
-from ovnni.data.text_table import (
-    DELIMITERS,
-    HEADING_LINES,
-    columns_by_kind,
-    heading_word,
-    lines_of,
-    read_text,
-)
-from ovnni.errors import OvnniError
 
 HEADINGS = {
     "file": [

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from torch import Tensor
 
+from ovnni.core.labels import VOID
+from ovnni.data.formats.layout import SPLIT_NAMES, role_of
 from ovnni.data.formats.masked import USUAL_VOID, Masked, Request, class_names, label_of
-from ovnni.data.layout import SPLIT_NAMES, role_of
-from ovnni.data.listing import normalised_name, walk
-from ovnni.data.masks import MaskCoding
+from ovnni.data.formats.masks import MaskCoding
+from ovnni.data.formats.text_table import read_text
+from ovnni.data.images.listing import normalised_name, walk
 from ovnni.data.split import Lazy, Split, image_files
-from ovnni.data.text_table import read_text
-from ovnni.labels import VOID
 
 NAMES = "label_names.txt"
 

@@ -3,11 +3,10 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from ovnni.data.benchmark import Corpus
-from ovnni.data.class_table import ClassRow
+from ovnni.core.errors import OvnniError
 from ovnni.data.formats import cityscapes, coco, labelme, voc, yolo
-from ovnni.data.formats.masked import Classes, Masked, Request, Void, class_rows, from_mask_files
-from ovnni.data.layout import (
+from ovnni.data.formats.class_table import ClassRow
+from ovnni.data.formats.layout import (
     MASK_FOLDERS,
     MASK_SUFFIXES,
     OutlierFolders,
@@ -19,9 +18,10 @@ from ovnni.data.layout import (
     unplaced_error,
     users_corpus,
 )
-from ovnni.data.listing import contents, has_images, is_image, subfolders
-from ovnni.data.masks import pair_folders
-from ovnni.errors import OvnniError
+from ovnni.data.formats.masked import Classes, Masked, Request, Void, class_rows, from_mask_files
+from ovnni.data.formats.masks import pair_folders
+from ovnni.data.images.listing import contents, has_images, is_image, subfolders
+from ovnni.data.plan import Corpus
 
 Folders = dict[str, tuple[Path, Path]]
 """Each split's images and masks."""

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ovnni.data.binary_masks import settled_coding
-from ovnni.data.checks import Findings
-from ovnni.data.class_table import ClassRow, read_class_table
-from ovnni.data.layout import role_of
-from ovnni.data.listing import normalised_name
-from ovnni.data.masks import Colour, MaskCoding, Pair, split_of_pairs
+from ovnni.core.errors import OvnniError, check_number
+from ovnni.core.labels import VOID
+from ovnni.data.checks.files import Findings
+from ovnni.data.formats.binary_masks import settled_coding
+from ovnni.data.formats.class_table import ClassRow, read_class_table
+from ovnni.data.formats.layout import role_of
+from ovnni.data.formats.masks import Colour, MaskCoding, Pair, split_of_pairs
+from ovnni.data.images.listing import normalised_name
 from ovnni.data.split import Split
-from ovnni.errors import OvnniError, check_number
-from ovnni.labels import VOID
 
 TABLES = ("classes.csv", "class_dict.csv", "classes.txt", "class_names.txt", "labels.txt")
 VOID_NAMES = ("void", "unlabelled", "unlabeled", "ignore", "ignored", "__ignore__")

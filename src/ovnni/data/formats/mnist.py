@@ -6,13 +6,13 @@ from pathlib import Path
 import torch
 from torchvision import datasets
 
-from ovnni.data.benchmark import Corpus
-from ovnni.data.checks import Findings, checked
-from ovnni.data.download import Download, obtain
+from ovnni.core.errors import OvnniError, check_choice
+from ovnni.data.checks.files import Findings, checked
 from ovnni.data.formats import constructed
-from ovnni.data.listing import find_images
+from ovnni.data.formats.download import Download, obtain
+from ovnni.data.images.listing import find_images
+from ovnni.data.plan import Corpus
 from ovnni.data.split import Split, image_files
-from ovnni.errors import OvnniError, check_choice
 
 IDX_SETS = {"mnist": datasets.MNIST, "fashion_mnist": datasets.FashionMNIST}
 NOTMNIST = Download(

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torchvision.transforms.v2 import functional as T
 
-from ovnni.data.benchmark import Corpus
-from ovnni.data.images import read_image
+from ovnni.core.errors import OvnniError, check_choice
+from ovnni.data.formats.text_table import read_text
+from ovnni.data.images.reading import read_image
+from ovnni.data.plan import Corpus
 from ovnni.data.split import Lazy, Split
-from ovnni.data.text_table import read_text
-from ovnni.errors import OvnniError, check_choice
 
 CIFAR_FAR = ["mnist", "svhn", "texture", "places365"]
 IMAGENET = {"near": ["ssb_hard", "ninco"], "far": ["inaturalist", "textures", "openimage_o"]}

@@ -11,10 +11,10 @@ import torch
 from pycocotools import mask as rle
 from torch import Tensor
 
-from ovnni.data.decoding import MAX_PIXELS
+from ovnni.core.errors import FileError, check_choice
 from ovnni.data.formats.masked import Masked, Request, class_names, label_of
+from ovnni.data.images.decoding import MAX_PIXELS
 from ovnni.data.split import Lazy, Split, image_files
-from ovnni.errors import FileError, check_choice
 
 DENSE_SHARE = 0.85
 """Where objects cover more of the pixels than this, the rest are gaps and not a background."""

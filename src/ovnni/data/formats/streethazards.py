@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from ovnni.data.benchmark import Corpus
-from ovnni.data.checks import Findings
-from ovnni.data.download import Download, obtain
-from ovnni.data.masks import MaskCoding, pair_folders, split_of_pairs
+from ovnni.core.labels import OUTLIER
+from ovnni.data.checks.files import Findings
+from ovnni.data.formats.download import Download, obtain
+from ovnni.data.formats.masks import MaskCoding, pair_folders, split_of_pairs
+from ovnni.data.plan import Corpus
 from ovnni.data.split import Split
-from ovnni.labels import OUTLIER
 
 CLASSES = [
     *("unlabeled", "building", "fence", "other", "pedestrian", "pole", "road_line"),

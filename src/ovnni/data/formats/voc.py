@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from ovnni.data.class_table import ClassRow
+from ovnni.core.errors import OvnniError
+from ovnni.data.formats.class_table import ClassRow
+from ovnni.data.formats.layout import SPLIT_NAMES, role_of
 from ovnni.data.formats.masked import Masked, Request, class_rows, from_mask_files
-from ovnni.data.layout import SPLIT_NAMES, role_of
-from ovnni.data.listing import contents, find_images, normalised_name
-from ovnni.data.masks import Colour, Pair, name_within, pair_by_name
-from ovnni.data.text_table import read_text
-from ovnni.errors import OvnniError
+from ovnni.data.formats.masks import Colour, Pair, name_within, pair_by_name
+from ovnni.data.formats.text_table import read_text
+from ovnni.data.images.listing import contents, find_images, normalised_name
 
 CLASSES = [
     *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair"),

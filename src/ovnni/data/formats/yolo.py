@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import yaml
 
-from ovnni.data.checks import some_of
-from ovnni.data.decoding import upright_size
+from ovnni.core.errors import FileError, OvnniError, UnreadableImageError
+from ovnni.data.checks.files import some_of
+from ovnni.data.formats.layout import SPLIT_NAMES, role_of
 from ovnni.data.formats.masked import Masked, Request, class_rows
 from ovnni.data.formats.outlines import Drawing, from_drawings, run_lengths
-from ovnni.data.layout import SPLIT_NAMES, role_of
-from ovnni.data.listing import ImageIndex, contents, is_image, normalised_name, walk
-from ovnni.data.text_table import read_text
-from ovnni.errors import FileError, OvnniError, UnreadableImageError
+from ovnni.data.formats.text_table import read_text
+from ovnni.data.images.decoding import upright_size
+from ovnni.data.images.listing import ImageIndex, contents, is_image, normalised_name, walk
 
 
 def read(request: Request) -> Masked | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from ovnni.errors import check_number
+from ovnni.core.errors import check_number
 from ovnni.methods.detector import Detector, Fitted
 from ovnni.methods.method import register
 from ovnni.methods.reader import Rows

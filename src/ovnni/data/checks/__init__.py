@@ -1,0 +1,1 @@
+"""What reading every file shows, before anything trains."""

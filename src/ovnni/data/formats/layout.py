@@ -1,0 +1,110 @@
+"""What the user's `folder` and `masks` data sets have in common: split and outlier folders."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ovnni.core.errors import OvnniError
+from ovnni.data.checks.files import Findings
+from ovnni.data.images.listing import find_images, normalised_name, subfolders
+from ovnni.data.plan import Corpus
+from ovnni.data.split import Split, image_files
+from ovnni.data.splits.groups import group_names
+
+SPLIT_NAMES = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
+IMAGE_FOLDERS = ("images", "image", "imgs", "img")
+MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "annot")
+MASK_SUFFIXES = ("_mask", "-mask", "_label", "_labels", "_gt", "_L", "_P")
+OutlierFolders = str | Sequence[str] | Mapping[str, str] | None
+
+
+def role_of(name: str) -> str | None:
+    """The split that a name such as seg_train, TestSet or val2017 speaks of."""
+    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+    words |= {re.sub(r"(set|data|images)$", "", word) for word in words}
+    roles = [role for role, names in SPLIT_NAMES.items() if words.intersection(names)]
+    return roles[0] if len(roles) == 1 else None
+
+
+def by_role(paths: Iterable[Path]) -> dict[str, Path]:
+    """Those whose names speak of a split, in the order train, validation, test."""
+    named: dict[str, Path] = {}
+    for path in paths:
+        role = role_of(path.name)
+        if role and named.setdefault(role, path) != path:
+            raise OvnniError(f"{named[role]} and {path} have the same role. Keep one of them.")
+    return {role: named[role] for role in SPLIT_NAMES if role in named}
+
+
+def named_folder(parent: Path, names: Collection[str]) -> Path | None:
+    """The subfolder that has one of these lower-case names, in any case."""
+    matches = [folder for folder in subfolders(parent) if folder.name.lower() in names]
+    if len(matches) > 1:
+        raise OvnniError(f"{matches[0]} and {matches[1]} have the same role. Keep one of them.")
+    return matches[0] if matches else None
+
+
+def images_and_masks(parent: Path) -> tuple[Path, Path] | None:
+    images, masks = named_folder(parent, IMAGE_FOLDERS), named_folder(parent, MASK_FOLDERS)
+    return (images, masks) if images and masks else None
+
+
+def unplaced_error(folder: Path) -> OvnniError:
+    return OvnniError(
+        f"{folder} holds labelled images, but is not named for a split. Name it train, val or "
+        "test, or move it out of the data set."
+    )
+
+
+def outlier_folders(outliers: OutlierFolders) -> dict[str, Path]:
+    """From one path, a list of paths, or a mapping from names to paths."""
+    if isinstance(outliers, Mapping):
+        return {str(name): Path(path).expanduser() for name, path in outliers.items()}
+    listed = [outliers] if isinstance(outliers, str | Path) else outliers or []
+    paths = [Path(path).expanduser() for path in listed]
+    named = {normalised_name(path.resolve().name): path for path in paths}
+    if len(named) < len(paths):
+        raise OvnniError("Outlier folders share a name. Use dataset.outliers='{a: DIR, b: DIR}'.")
+    return named
+
+
+def users_corpus(
+    root: Path,
+    classes: Sequence[str],
+    splits: Mapping[str, Split],
+    findings: Findings,
+    outliers: Mapping[str, Path],
+    group: str | None,
+    development: bool,
+    **details: Any,
+) -> Corpus:
+    if "train" not in splits:
+        raise OvnniError(f"{root} has no training images, only {' and '.join(splits) or 'files'}.")
+    if development and outliers:
+        findings.notes.append(
+            "dataset.outliers are test data, so tuning leaves them unread. Use dataset.held_out."
+        )
+        outliers = {}
+    corpus = Corpus(
+        normalised_name(root.resolve().name),
+        classes,
+        splits["train"],
+        splits.get("validation"),
+        splits.get("test"),
+        {
+            name: Split.of_outliers(image_files(find_images(folder, findings.notes)))
+            for name, folder in outliers.items()
+        },
+        findings=findings,
+        is_users=True,
+        **details,
+    )
+    if group is not None:
+        paths = [path for split in splits.values() for path in split.sources]
+        corpus.group_names.append(group_names(group, root, paths))
+    return corpus

@@ -1,1 +1,0 @@
-"""Saved models: writing and loading them, predictions for files, and export."""

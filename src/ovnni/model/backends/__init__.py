@@ -1,0 +1,1 @@
+"""What computes a model's scores: torch, or its graphs on OpenVINO."""

@@ -1,1 +1,0 @@
-"""What a method becomes once it is fitted: a rule, its calibration, and a predictor."""

@@ -1,0 +1,1 @@
+"""What differs between classifying images and segmenting them."""

@@ -1,0 +1,91 @@
+"""A segmenter's answer for one image, and the files that show it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ovnni.core.errors import OvnniError
+from ovnni.core.files import atomic_write, write_text
+from ovnni.core.labels import OUTLIER
+from ovnni.core.prediction import Scores
+from ovnni.core.spreadsheet import csv_rows
+from ovnni.model.predictor import Predictor
+from ovnni.tasks.answers import MapAnswer, Region
+from ovnni.tasks.colours import UNKNOWN_COLOUR, class_colours, painted
+from ovnni.workflows.predict import MAP_FOLDERS
+
+TABLES = ("legend.csv", "areas.csv", "regions.csv")
+MARKER = ".ovnni-predict"
+MIN_REGION_SHARE = 1e-4
+"""Of the image. Smaller specks are in the mask, but are not listed."""
+
+
+def map_answer(predictor: Predictor, scores: Scores, size: Sequence[int]) -> MapAnswer:
+    bands = [
+        [each[0].cpu().numpy() for each in (band.label.short(), *band[1:4])]
+        for band in predictor.finish_in_bands(scores, size)
+    ]
+    labels, confidence, unknown, certainty = map(np.concatenate, zip(*bands, strict=True))
+    counts = torch.from_numpy(labels[~unknown]).bincount(minlength=len(predictor.classes))
+    areas = dict(zip(predictor.classes, counts.tolist(), strict=True))
+    return MapAnswer(labels, confidence, unknown, certainty, areas, _regions(unknown, confidence))
+
+
+def _regions(unknown: np.ndarray, confidence: np.ndarray) -> list[Region]:
+    from scipy import ndimage
+
+    numbers, _ = ndimage.label(unknown, np.ones((3, 3)))
+    sizes = np.bincount(numbers[unknown])
+    sums = np.bincount(numbers[unknown], confidence[unknown])
+    regions = [
+        Region(
+            across.start,
+            down.start,
+            across.stop,
+            down.stop,
+            int(sizes[n]),
+            1 - float(sums[n] / sizes[n]),
+        )
+        for n, (down, across) in enumerate(ndimage.find_objects(numbers), start=1)
+        if sizes[n] >= MIN_REGION_SHARE * unknown.size
+    ]
+    return sorted(regions, key=lambda region: -region.pixels)
+
+
+def _unknown_value(classes: int) -> int:
+    return 255 if classes < 256 else 65535
+
+
+def claim_map_folders(classes: Sequence[str], out: Path) -> None:
+    """A data set has a masks/ folder too, and --out must not be a way to overwrite it."""
+    existing = [out / name for name in (*TABLES, *MAP_FOLDERS) if (out / name).exists()]
+    if existing and not (out / MARKER).exists():
+        raise OvnniError(f"{existing[0]} is not from ovnni predict. Choose another --out.")
+    write_text(out / MARKER, "")
+    with csv_rows(out / "legend.csv", ["value", "name", "r", "g", "b"]) as write:
+        for value, colour in enumerate(class_colours(len(classes))):
+            write([value, classes[value], *colour])
+        write([_unknown_value(len(classes)), "unknown", *UNKNOWN_COLOUR])
+
+
+def overlay(pixels: np.ndarray, labels: np.ndarray, classes: int) -> Image.Image:
+    """The labels' colours over an image (H, W, C) of uint8."""
+    return Image.fromarray(pixels // 2 + painted(labels, classes) // 2)
+
+
+def write_maps(answer: MapAnswer, pixels: np.ndarray, out: Path, name: Path) -> None:
+    classes = len(answer.areas)
+    values = answer.labels.astype("u1" if classes < 256 else "u2")
+    values[answer.unknown] = _unknown_value(classes)
+    mask = Image.fromarray(values)
+    if classes < 256:
+        colours = [*class_colours(classes), *[UNKNOWN_COLOUR] * (256 - classes)]
+        mask.putpalette([level for colour in colours for level in colour])
+    confidence = Image.fromarray((answer.confidence * 65535).round().astype("u2"))
+    shown = overlay(pixels, np.where(answer.unknown, OUTLIER, answer.labels), classes)
+    for folder, picture in zip(MAP_FOLDERS, (mask, confidence, shown), strict=True):
+        with atomic_write(out / folder / name) as file:
+            picture.save(file, "PNG", compress_level=1)

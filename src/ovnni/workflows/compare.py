@@ -1,0 +1,140 @@
+"""Fitting and comparing methods from Python, without Hydra."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+from torch import nn
+
+from ovnni.core.errors import OvnniError, check_choice
+from ovnni.core.member import SINE_INIT, Adaptation, Architecture, Init, Recipe
+from ovnni.core.process import quiet_lightning
+from ovnni.data.plan import Corpus, DataSettings
+from ovnni.data.splits.assembly import assemble
+from ovnni.devices.hardware import Hardware
+from ovnni.methods import METHODS, Method
+from ovnni.model.model import Model, load
+from ovnni.networks.factory import import_path
+from ovnni.report.console import Console
+from ovnni.report.run_record import RunRecord
+from ovnni.store.members import Store
+from ovnni.training.watcher import Watcher
+from ovnni.workflows import train as experiment
+
+
+@dataclass(frozen=True)
+class Comparison:
+    folder: Path
+    record: RunRecord
+    code: Mapping[str, Callable[..., nn.Module]]
+    """The caller's networks and rules, as `ovnni.load` takes them."""
+
+    def value(self, method: str, metric: str, outlier_set: str = "") -> float:
+        return self.record.value(method, metric, outlier_set)
+
+    def predictor(self, method: str) -> Model:
+        check_choice("method", method, self.record.costs)
+        # We wrote this folder ourselves a moment ago, so its imports are the caller's own.
+        return load(self.folder / "models" / method, code=self.code, allow_imports=True)
+
+
+def compare(
+    data: Corpus,
+    methods: Sequence[str] | Mapping[str, Method] = ("mcp", "ovnni"),
+    *,
+    out: str | Path,
+    network: Callable[[int], nn.Module] | Architecture | None = None,
+    trained: nn.Module | None = None,
+    trunk: Architecture | None = None,
+    adaptation: Adaptation | None = None,
+    recipe: Recipe | None = None,
+    init: Init = SINE_INIT,
+    held_out: Sequence[str] = (),
+    size: tuple[int, int] | None = None,
+    pixels: str = "unit",
+    keep: float = 0.95,
+    seed: int = 0,
+    temperature_scaling: Sequence[str] = (),
+    store: str | Path = "store",
+    hardware: Hardware | None = None,
+    verbose: bool = True,
+) -> Comparison:
+    """Trains what the store lacks, and writes the same folder as `ovnni train`.
+
+    `network(outputs)` builds an untrained network. `trained` is used as the all-vs-all member: it
+    is copied, and never changed. With `pixels="unit"`, float images reach the networks as they are.
+    """
+    if not isinstance(methods, Mapping):
+        for name in methods:
+            check_choice("method", name, METHODS)
+        methods = {name: METHODS[name] for name in methods}
+    if isinstance(network, nn.Module):
+        raise OvnniError(
+            "`network` is a function of the number of outputs. A module goes in `trained`."
+        )
+    if trained is not None and trunk:
+        raise OvnniError("Pass `trained` or `trunk`: a trained network is its heads' trunk.")
+    if adaptation and not trunk:
+        raise OvnniError("`adaptation` needs a `trunk` to adapt.")
+    architecture = _of_factory(network) if callable(network) else network
+    trained_architecture = None if trained is None else _as_architecture(trained)
+    recipe = recipe or Recipe()
+    if recipe.steps and recipe.epochs is not None:
+        raise OvnniError("A recipe's steps count only with epochs=None.")
+    described = experiment.Experiment(
+        benchmark=assemble(data, DataSettings(held_out, size=size, pixels=pixels)),
+        methods=methods,
+        architecture=architecture or (Architecture("mlp") if trunk else None),
+        trunk=trunk,
+        adaptation=adaptation,
+        trained=trained_architecture,
+        recipe=recipe,
+        init=init,
+        temperature_scaling=temperature_scaling,
+        seed=seed,
+        keep=keep,
+        name=data.name,
+        settings={
+            "recipe": asdict(recipe),
+            "init": asdict(init),
+            "methods": repr(methods),
+            "trunk": repr(trunk),
+            "adaptation": adaptation and repr(adaptation),
+            "keep": keep,
+        },
+    )
+    watcher = Console() if verbose else Watcher()
+    if isinstance(watcher, Console):
+        watcher.data_understood(described.benchmark)
+    with quiet_lightning():
+        record = experiment.run(
+            described, Path(out), Store(Path(store)), hardware or Hardware(), watcher
+        )
+    if record is None:
+        raise SystemExit(0)  # Under torchrun, the first rank carries on alone.
+    if isinstance(watcher, Console):
+        watcher.finished(record)
+    code = {
+        each.name: each.factory
+        for each in (architecture, trained_architecture)
+        if each and each.factory
+    }
+    return Comparison(Path(out), record, code)
+
+
+def _of_factory(factory: Callable[..., nn.Module]) -> Architecture:
+    """A partial's plain keywords are saved as options, so that its function can be imported."""
+    if isinstance(factory, partial) and not factory.args:
+        with suppress(TypeError):
+            json.dumps(factory.keywords)
+            return Architecture(import_path(factory.func), factory.keywords, factory.func)
+    return Architecture(import_path(factory), factory=factory)
+
+
+def _as_architecture(trained: nn.Module) -> Architecture:
+    frozen = deepcopy(trained).cpu().eval()
+    return Architecture("trained:network", factory=lambda outputs: deepcopy(frozen))
