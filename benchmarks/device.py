@@ -3,6 +3,7 @@ as a run trains them. Each is beside a plain PyTorch loop on the same generated 
 
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -56,7 +57,7 @@ def plain_training(members: list[Member], benchmark: DataPlan) -> None:
 
 def compare(title: str, product: float, plain: float) -> None:
     print(
-        f"{title}: {product:.2f} s, plain loop {plain:.2f} s, {plain / product:.2f} times as fast"
+        f"{title}: {product:.3f} s, plain loop {plain:.3f} s, {plain / product:.2f} times as fast"
     )
 
 
@@ -98,21 +99,23 @@ def pixel_evaluation(member: Member, benchmark: DataPlan) -> None:
         is_segmentation=True,
     )
 
-    def plain() -> None:
+    def plain(batch_size: int) -> None:
         metrics = BinaryAUROC(), BinaryAveragePrecision()
-        for images, labels in zip(test.images.split(3), test.labels.split(3), strict=True):
+        batches = zip(test.images.split(batch_size), test.labels.split(batch_size), strict=True)
+        for images, labels in batches:
             doubt = 1 - network(images.to(DEVICE) / 255).softmax(1).amax(1)
             for metric in metrics:
                 metric.update(doubt, labels.to(DEVICE) == OUTLIER)
         for metric in metrics:
             metric.compute()
 
-    product = seconds(lambda: evaluate({"mcp": predictor}, benchmark.scored, Runner(DEVICE)), 2)
-    compare(
-        f"all pixel metrics (plain: AUROC and AUPR) on {len(test)} images",
-        product,
-        seconds(plain, 2),
-    )
+    product = seconds(lambda: evaluate({"mcp": predictor}, benchmark.scored, Runner(DEVICE)), 3)
+    for batch_size in sorted({3, 3 * SCALE}):  # Ours takes 3 images on a CPU, and 24 on a big GPU.
+        compare(
+            f"all pixel metrics on {len(test)} images (plain: AUROC and AUPR, batch {batch_size})",
+            product,
+            seconds(partial(plain, batch_size), 3),
+        )
 
 
 if __name__ == "__main__":

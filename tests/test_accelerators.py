@@ -1,7 +1,10 @@
+import warnings
+
 import pytest
 import torch
 
 import fake_data
+import scored_masks
 from exporting import assert_onnx_agrees
 from ovnni.core.member import Augmentation
 from ovnni.data.augmentation import augment
@@ -145,6 +148,32 @@ def test_a_training_step_never_waits_for_the_gpu(name, tmp_path, monkeypatch):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert any(watched)
+
+
+@needs_cuda
+def test_scoring_a_batch_of_masks_waits_for_the_gpu_as_often_as_scoring_two(monkeypatch):
+    monkeypatch.setattr("ovnni.evaluation.loop.batch_factor", lambda *_: 8)
+
+    def waits(images):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                scored_masks.evaluated("cuda", [(16, 24)] * images)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        return sum("called a synchronizing" in str(warning.message) for warning in caught)
+
+    waits(2)  # Libraries may wait as they start.
+    assert 0 < waits(40) == waits(2)
+
+
+@needs_cuda
+def test_scoring_a_photos_mask_takes_bounded_gpu_memory():
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    scored_masks.evaluated("cuda", [(3000, 4000)] * 2)
+    assert torch.cuda.max_memory_allocated() - before < 2**30
 
 
 @needs_accelerator

@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 from sklearn import metrics as oracle
 from sklearn.calibration import calibration_curve
 
+import scored_masks
 from ovnni.core.errors import OvnniError
 from ovnni.core.labels import OUTLIER, VOID
 from ovnni.core.prediction import Prediction
 from ovnni.metrics import Calibration, OutlierDetection, Undefined
 from ovnni.metrics.outcomes import Outcomes
+from ovnni.metrics.per_image import PER_IMAGE, detection_per_image
 from ovnni.metrics.scoreboard import Scoreboard
 
 SCORES = st.one_of(
@@ -128,7 +130,7 @@ def test_a_confidence_just_over_one_is_rounding_and_far_over_is_an_error():
 def outcomes_of(logits, truth, outlier_set=0):
     confidence, label = logits.softmax(1).max(1)
     prediction = Prediction(label, confidence, confidence < 0.6, confidence.logit(), logits - 1)
-    return Outcomes.of(prediction, truth, outlier_set)
+    return (Outcomes.by_image if truth.ndim > 1 else Outcomes.of)(prediction, truth, outlier_set)
 
 
 @given(st.integers(0, 1000), st.integers(1, 70))
@@ -198,3 +200,81 @@ def test_per_image_metrics_average_the_images_that_have_both_kinds_of_pixel():
             scores = -logits.softmax(1).amax(1)[truth != VOID]
             aurocs.append(oracle.roc_auc_score(truth[truth != VOID] == OUTLIER, scores))
     assert board.compute()["x", "auroc_per_image"] == pytest.approx(np.mean(aurocs), abs=1e-5)
+
+
+@given(st.integers(1, 4), st.integers(1, 60), st.data())
+def test_each_images_detection_equals_scikit_learn_for_ties_and_extremes(images, pixels, data):
+    def drawn(values):
+        flat = data.draw(st.lists(values, min_size=images * pixels, max_size=images * pixels))
+        return torch.tensor(flat).view(images, pixels)
+
+    scores, truth = drawn(SCORES), drawn(st.sampled_from([0, OUTLIER, VOID]))
+    found = detection_per_image(scores, truth == 0, truth == OUTLIER)
+    for row, score, labels in zip(found.tolist(), scores.numpy(), truth.numpy(), strict=True):
+        if 0 in labels and OUTLIER in labels:
+            expected = expected_detection(score[labels != VOID], labels[labels != VOID] == OUTLIER)
+            assert row == pytest.approx([*(expected[name] for name in PER_IMAGE), 1])
+        else:
+            assert row == [0, 0, 0, 0]
+
+
+def evaluated_masks(device, monkeypatch, factor, pixels):
+    monkeypatch.setattr("ovnni.evaluation.loop.batch_factor", lambda *_: factor)
+    monkeypatch.setattr("ovnni.evaluation.callbacks.pixels_at_once", lambda *_: pixels)
+    return scored_masks.evaluated(device)
+
+
+@pytest.mark.parametrize("device", scored_masks.DEVICES)
+def test_pixel_metrics_in_whole_batches_equal_scikit_learn(device, monkeypatch):
+    evaluation = evaluated_masks(device, monkeypatch, 2, 10**6)
+    probabilities, confidence, truth, image = scored_masks.pixels()
+    predicted = probabilities.argmax(1)
+    known, kept = truth >= 0, confidence >= scored_masks.LEAST_CONFIDENCE
+    right, in_test = predicted == truth, image < len(scored_masks.SIZES)
+    labels, of_known = truth[known], probabilities[known]
+    exact = {
+        ("", "accuracy"): oracle.accuracy_score(labels, predicted[known]),
+        ("", "miou"): oracle.jaccard_score(labels, predicted[known], average="macro"),
+        ("", "ece"): expected_ece(confidence[known], right[known]),
+        ("", "nll"): oracle.log_loss(labels, of_known),
+        ("", "brier"): np.square(of_known - np.eye(3)[labels]).sum(1).mean(),
+        ("", "known_kept"): kept[known].mean(),
+        ("", "accuracy_kept"): right[known & kept].mean(),
+    }
+    streamed = {}
+    for name, in_set in {"held_out": in_test, "far": ~in_test}.items():
+        outliers = in_set & (truth == OUTLIER)
+        pooled = known | outliers
+        exact[name, "ece_pooled"] = expected_ece(confidence[pooled], right[pooled])
+        exact[name, "outliers_accepted"] = kept[outliers].mean()
+        detection = expected_detection(-confidence[pooled], outliers[pooled])
+        streamed |= {(name, metric): value for metric, value in detection.items()}
+    images = [(image == index) & (truth != VOID) for index in range(len(scored_masks.SIZES))]
+    mixed = [pixels for pixels in images if 0 < known[pixels].sum() < pixels.sum()]
+    by_image = [expected_detection(-confidence[pixels], ~known[pixels]) for pixels in mixed]
+    for name in PER_IMAGE:
+        exact["held_out", f"{name}_per_image"] = np.mean([values[name] for values in by_image])
+
+    found = evaluation.values
+    assert {key: found[key] for key in exact} == pytest.approx(exact, abs=1e-5)
+    assert {key: found[key] for key in streamed} == pytest.approx(streamed, abs=1e-3)
+    assert isinstance(found["far", "auroc_per_image"], Undefined)
+    for rejected, chosen in enumerate([kept & (truth != VOID), ~kept & (truth != VOID)]):
+        rows = np.where(known, truth, 3)[chosen]
+        confusion = oracle.confusion_matrix(rows, predicted[chosen])[:, :3]
+        assert (evaluation.confusion[..., rejected] == confusion).all()
+    sizes = np.bincount(image[truth != VOID])
+    assert (evaluation.records["ranked"].sum((1, 2)) == sizes).all()
+
+
+@pytest.mark.parametrize("device", scored_masks.DEVICES)
+@pytest.mark.parametrize(("factor", "pixels"), [(1, 10**6), (8, 10**6), (2, 1000), (3, 50)])
+def test_any_batching_or_banding_of_masks_gives_the_same(device, factor, pixels, monkeypatch):
+    one_by_one = evaluated_masks(device, monkeypatch, 1, None)
+    batched = evaluated_masks(device, monkeypatch, factor, pixels)
+    assert batched.values == pytest.approx(one_by_one.values, abs=1e-5, nan_ok=True)
+    assert (batched.confusion == one_by_one.confusion).all()
+    for name in one_by_one.records.dtype.names:
+        # A band's resizing rounds differently, which breaks some ties within an image.
+        tolerance = 1e-3 if name == "per_image" else 1e-6
+        np.testing.assert_allclose(batched.records[name], one_by_one.records[name], tolerance)

@@ -1,14 +1,19 @@
 """One pass over the test data and every outlier set, for all predictors at once."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from lightning import LightningModule
+from torch import Tensor
 
 from ovnni.core.prediction import Scores
+from ovnni.core.preprocessing import Preprocessing
+from ovnni.core.transfer import free_gpu_bytes, to_device_async
 from ovnni.data.plan import ScoredSets
+from ovnni.data.split import Split
 from ovnni.devices.world import World
 from ovnni.evaluation import records
 from ovnni.evaluation.callbacks import MethodMetrics
@@ -16,6 +21,12 @@ from ovnni.features.runner import Batch, Runner, in_chunks
 from ovnni.metrics.scoreboard import Values
 from ovnni.model.predictor import Predictor, by_preprocessing
 from ovnni.training.trainer import make_trainer
+
+MAX_BATCH_FACTOR = 8
+BYTES_PER_BATCH = 8 * 2**30
+"""The GPU memory allowed for one of a CPU's batches. ODIN's gradients need the most."""
+MAX_MASK_PIXELS = 2**23
+"""Batches are joined only up to this many mask pixels, since masks are held at their own size."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +41,16 @@ class Evaluator(LightningModule):
         super().__init__()
         self.predictors = predictors  # Not submodules: Lightning would move them back to the CPU.
 
-    def transfer_batch_to_device(self, batch: Any, *_: Any) -> Any:
-        return batch
+    def transfer_batch_to_device(
+        self, part_and_batch: tuple[int, Batch], device: torch.device, *_: Any
+    ) -> tuple[int, Batch]:
+        """The inputs are there already. The truth goes to a GPU once, for all methods."""
+        part, batch = part_and_batch
+        if device.type != "cuda":
+            return part, batch
+        if isinstance(batch.truth, Tensor):
+            return part, replace(batch, truth=to_device_async(batch.truth, device))
+        return part, replace(batch, truth=[to_device_async(mask, device) for mask in batch.truth])
 
     def test_step(self, part_and_batch: tuple[int, Batch]) -> dict[str, Scores]:
         _, batch = part_and_batch
@@ -49,14 +68,16 @@ def evaluate(
     world: World | None = None,
 ) -> dict[str, Evaluation]:
     """Each predictor, which must be on the runner's device, reads the images in its own way. Ranks
-    take whole batches in turn, so none is padded and none depends on their number."""
+    take whole batches in turn, so none is padded. On a CPU, none depends on their number."""
     world = world or World()
     callbacks = {
         name: MethodMetrics(name, each, data, runner.device) for name, each in predictors.items()
     }
     for preprocessing, group in by_preprocessing(predictors).items():
+        is_segmentation = all(predictor.is_segmentation for predictor in group.values())
+        factor = batch_factor(runner.device, world) if is_segmentation else 1
         shards = [
-            (split, in_chunks(split, preprocessing)[world.rank :: world.size])
+            (split, _own_chunks(split, preprocessing, world, factor))
             for split in data.splits.values()
         ]
         batches = (
@@ -71,8 +92,28 @@ def evaluate(
     return {name: _merged(callback, world) for name, callback in callbacks.items()}
 
 
+def batch_factor(device: torch.device, world: World) -> int:
+    """How many of a CPU's batches a segmenter takes at once. With only one, a GPU would mostly wait
+    for the host to queue its kernels. The ranks may all share this GPU."""
+    return max(1, min(MAX_BATCH_FACTOR, free_gpu_bytes(device) // world.size // BYTES_PER_BATCH))
+
+
+def _own_chunks(
+    split: Split, preprocessing: Preprocessing, world: World, factor: int
+) -> Sequence[Tensor]:
+    """The indices of this rank's batches. They are dealt out before up to `factor` of them are
+    joined, so ranks need not agree on that."""
+    chunks = in_chunks(split, preprocessing)[world.rank :: world.size]
+    if factor > 1 and chunks and split.has_masks:
+        mask_pixels = len(chunks[0]) * split.read_truth(chunks[0][:1])[0].numel()
+        factor = max(1, min(factor, MAX_MASK_PIXELS // mask_pixels))
+    return [
+        torch.cat(list(chunks[start : start + factor])) for start in range(0, len(chunks), factor)
+    ]
+
+
 def _merged(callback: MethodMetrics, world: World) -> Evaluation:
-    scoreboard = callback.scoreboard.cpu()
+    scoreboard = callback.scoreboard.cpu() if world.size > 1 else callback.scoreboard
     states, shards = zip(
         *world.gather((scoreboard.metric_state, callback.records.close())), strict=True
     )
@@ -80,5 +121,5 @@ def _merged(callback: MethodMetrics, world: World) -> Evaluation:
         if rank != world.rank:
             scoreboard.merge_state(state)
     return Evaluation(
-        scoreboard.compute(), records.joined(list(shards)), scoreboard.confusion.numpy()
+        scoreboard.compute(), records.joined(list(shards)), scoreboard.confusion.cpu().numpy()
     )

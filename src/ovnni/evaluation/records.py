@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ovnni.metrics.counting import count_cells
 from ovnni.metrics.outcomes import Outcomes
 from ovnni.metrics.scoreboard import Totals
 from ovnni.model.predictor import Predictor
@@ -43,10 +44,9 @@ def coarse_levels(certainty: Tensor, spread: Spread) -> Tensor:
 
 
 def coarse_counts(outcomes: Outcomes, groups: int, spread: Spread) -> Tensor:
-    """(G, 512)."""
-    levels = coarse_levels(outcomes.certainty, spread)
-    counts = (levels + PIXEL_LEVELS * outcomes.group).bincount(minlength=groups * PIXEL_LEVELS)
-    return counts.view(groups, -1).int()
+    """(B, G, 512), from a row of outcomes for each image."""
+    cells = coarse_levels(outcomes.certainty, spread).add_(outcomes.group, alpha=PIXEL_LEVELS)
+    return count_cells(cells, groups * PIXEL_LEVELS).unflatten(-1, (groups, PIXEL_LEVELS))
 
 
 class RecordFile:

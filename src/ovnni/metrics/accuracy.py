@@ -4,13 +4,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ovnni.core.labels import VOID, is_known
+from ovnni.metrics.counting import count_cells
 from ovnni.metrics.undefined import ratio
 
 
 def class_overlap(truth: Tensor, label: Tensor, classes: int) -> Tensor:
-    """Flat known labels and predictions -> (3, K): each class's hits, truths and predictions."""
-    parts = truth[truth == label], truth, label
-    return torch.stack([part.bincount(minlength=classes) for part in parts])
+    """Labels and predictions (..., N) -> (..., 3, K): each class's hits, truths and predictions,
+    among the known samples."""
+    parts = truth.where(truth == label, VOID), truth, label.where(is_known(truth), VOID)
+    return torch.stack([count_cells(part, classes) for part in parts], -2)
 
 
 def mean_iou(overlap: np.ndarray) -> float:

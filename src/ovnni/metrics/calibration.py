@@ -8,6 +8,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from ovnni.core.errors import OvnniError
+from ovnni.metrics.counting import count_cells
 from ovnni.metrics.ranking import as_flags, in_chunks
 from ovnni.metrics.undefined import ratio
 
@@ -16,14 +17,16 @@ ROUNDING = 1e-5
 
 
 def binned_confidence(confidence: Tensor, group: Tensor, groups: int) -> tuple[Tensor, Tensor]:
-    """Flat inputs -> each group's int64 counts and float64 confidence sums, both (G, 15)."""
-    if len(confidence) and not -ROUNDING <= confidence.min() <= confidence.max() <= 1 + ROUNDING:
-        raise OvnniError("A confidence is NaN or outside [0, 1].")
+    """Inputs (..., N) -> each group's int64 counts and float64 confidence sums, both (..., G, 15).
+    A sample with a negative group is left out."""
+    if confidence.numel():
+        lowest, highest = torch.stack(confidence.aminmax()).tolist()
+        if not -ROUNDING <= lowest <= highest <= 1 + ROUNDING:
+            raise OvnniError("A confidence is NaN or outside [0, 1].")
     exact = confidence.double().clamp(0, 1)
     cells = (exact * BINS).ceil_().int().sub_(1).clamp_(min=0).add_(group.int(), alpha=BINS)
-    counts = cells.bincount(minlength=groups * BINS)
-    sums = cells.bincount(exact, groups * BINS)
-    return counts.view(groups, BINS), sums.double().view(groups, BINS)
+    counts, sums = count_cells(cells, groups * BINS), count_cells(cells, groups * BINS, exact)
+    return counts.unflatten(-1, (groups, BINS)), sums.unflatten(-1, (groups, BINS))
 
 
 def calibration_error(right: np.ndarray, counts: np.ndarray, confidence: np.ndarray) -> float:

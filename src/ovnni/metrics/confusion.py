@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ovnni.core.labels import is_known
+from ovnni.core.labels import OUTLIER
+from ovnni.metrics.counting import count_cells
 from ovnni.metrics.outcomes import Outcomes
 
 
 def count_into(confusion: Tensor, outcomes: Outcomes) -> None:
     classes = confusion.shape[1]
-    truth = outcomes.truth.where(is_known(outcomes.truth), classes)
-    cells = (truth * classes + outcomes.label) * 2 + outcomes.unknown
-    confusion.view(-1).index_add_(0, cells, confusion.new_ones(1).expand(len(cells)))
+    truth = outcomes.truth.where(outcomes.truth != OUTLIER, classes)
+    cells = (truth * classes + outcomes.label) * 2 + outcomes.unknown  # Void's are negative.
+    confusion += count_cells(cells.flatten(), confusion.numel()).view_as(confusion)
 
 
 def by_class(confusion: np.ndarray, classes: Sequence[str]) -> list[dict[str, Any]]:

@@ -9,13 +9,15 @@ from ovnni.core.labels import OUTLIER, VOID, is_known
 from ovnni.core.prediction import Prediction
 from ovnni.metrics.accuracy import class_overlap, nll_and_brier
 from ovnni.metrics.calibration import binned_confidence
+from ovnni.metrics.counting import count_cells
 
 RIGHT, WRONG, FIRST_OUTLIER_SET = 0, 1, 2
 """The groups: known and predicted right, known and wrong, then one for each outlier set."""
 
 
 class Outcomes(NamedTuple):
-    """Flat tensors of one length. Void is left out."""
+    """Tensors of one shape: (N,) with void left out, or (B, N) with a row for each image, in which
+    void has the group `VOID`."""
 
     group: Tensor
     certainty: Tensor
@@ -28,30 +30,37 @@ class Outcomes(NamedTuple):
 
     @classmethod
     def of(cls, prediction: Prediction, truth: Tensor, outlier_set: int) -> Self:
-        truth = truth.long()
-        is_wrong = (prediction.label != truth).long()
-        group = torch.where(truth == OUTLIER, FIRST_OUTLIER_SET + outlier_set, is_wrong)
-        nll, brier = nll_and_brier(prediction.log_scores, truth.clamp(min=0))
-        columns = group, prediction.certainty, prediction.confidence, prediction.unknown
-        everything = cls(
-            *(each.flatten() for each in (*columns, truth, prediction.label, nll, brier))
-        )
+        """Flat, with void left out."""
+        rows = cls.by_image(prediction, truth, outlier_set)
+        everything = cls(*(column.flatten() for column in rows))
         return everything.at((everything.truth != VOID).nonzero()[:, 0])
+
+    @classmethod
+    def by_image(cls, prediction: Prediction, truth: Tensor, outlier_set: int) -> Self:
+        """A row for each image. Void stays in, so that no shape depends on the labels."""
+        truth = truth.long()
+        group = (prediction.label != truth).long()
+        group.masked_fill_(truth == OUTLIER, FIRST_OUTLIER_SET + outlier_set)
+        group.masked_fill_(truth == VOID, VOID)
+        nll, brier = nll_and_brier(prediction.log_scores, truth.clamp(min=0))
+        columns = [group, prediction.certainty, prediction.confidence, prediction.unknown]
+        columns += [truth, prediction.label, nll, brier]
+        return cls(*(column[..., None].flatten(1) for column in columns))
 
     def at(self, indices: Tensor) -> Self:
         return type(self)(*(column.index_select(0, indices) for column in self))
 
     def sums(self, groups: int, classes: int) -> dict[str, Tensor]:
-        """All of them add up over batches."""
+        """Sums over the last axis, so each image has its own. All of them add up over batches."""
         known = is_known(self.truth)
         counts, confidence = binned_confidence(self.confidence, self.group, groups)
         losses = [
-            torch.where(known, each, 0).sum(dtype=torch.float64) for each in (self.nll, self.brier)
+            loss.where(known, 0).sum(-1, dtype=torch.float64) for loss in (self.nll, self.brier)
         ]
         return {
             "binned": counts,
             "confidence": confidence,
-            "overlap": class_overlap(self.truth[known], self.label[known], classes),
-            "losses": torch.stack(losses),
-            "rejected": self.group[self.unknown].bincount(minlength=groups),
+            "overlap": class_overlap(self.truth, self.label, classes),
+            "losses": torch.stack(losses, -1),
+            "rejected": count_cells(self.group.where(self.unknown, VOID), groups),
         }

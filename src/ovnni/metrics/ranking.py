@@ -13,13 +13,15 @@ from ovnni.core.errors import OvnniError
 
 KEY_BITS = 20
 CHUNK = 2**18
+GPU_CHUNK = 2**23
 
 
 def in_chunks(values: Tensor, marks: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Flat pieces that fit the cache, so that temporaries do not grow with the input."""
+    """Flat pieces, so that temporaries do not grow with the input. On a CPU they fit the cache."""
     if values.shape != marks.shape:
         raise OvnniError(f"The shapes {tuple(values.shape)} and {tuple(marks.shape)} differ.")
-    return zip(values.detach().flatten().split(CHUNK), marks.flatten().split(CHUNK), strict=True)
+    size = CHUNK if values.is_cpu else GPU_CHUNK
+    return zip(values.detach().flatten().split(size), marks.flatten().split(size), strict=True)
 
 
 def as_flags(name: str, flags: Tensor) -> Tensor:
@@ -34,24 +36,9 @@ def exact_counts(groups: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack([np.diff(np.sort(g).searchsorted(levels, "right"), prepend=0) for g in groups])
 
 
-def counts_around(negatives: Tensor, positives: Tensor) -> np.ndarray:
-    """(2, L) like `exact_counts`, but with one level for each run of negatives between positives.
-    That keeps AUROC, AUPR and FPR95 exact. The sorting is done on the tensors' device."""
-    negatives = _sorted(negatives)
-    levels, at_level = _sorted(positives).unique_consecutive(return_counts=True)
-    edges = torch.stack(
-        [torch.searchsorted(negatives, levels, side=side) for side in ("left", "right")], 1
-    )
-    counts = np.zeros((2, 2 * len(levels) + 1), np.int64)
-    counts[0] = np.diff(edges.flatten().cpu().numpy(), prepend=0, append=len(negatives))
-    counts[1, 1::2] = at_level.cpu().numpy()
-    return counts
-
-
-def _sorted(scores: Tensor) -> Tensor:
-    if scores.is_cpu:  # NumPy's is many times as fast as torch's.
-        return torch.from_numpy(np.sort(scores.numpy()))
-    return scores.sort().values
+def _occupied_levels(counts: Tensor) -> np.ndarray:
+    """Few levels are occupied, and only those leave the device."""
+    return counts.index_select(1, counts.sum(0).nonzero()[:, 0]).cpu().numpy()
 
 
 class RankedCounts(Metric):
@@ -73,27 +60,37 @@ class RankedCounts(Metric):
             self.add_state("memberships", [], "cat")
 
     def update(self, score: Tensor, group: Tensor) -> None:
+        self.add_scores(score, group)
+
+    def add_scores(self, score: Tensor, group: Tensor, *, has_void: bool = False) -> None:
+        """With `has_void`, a sample with a negative group is left out."""
         chunks = list(in_chunks(score, group))
         if score.numel() and score.max().isnan():
             raise OvnniError("A score is NaN.")
         for scores, groups in chunks:
             if self.streaming:
-                keys = scores.float().contiguous().view(torch.int32) >> (32 - KEY_BITS)
-                keys.bitwise_and_((1 << KEY_BITS) - 1).add_(groups.int(), alpha=1 << KEY_BITS)
-                self.histogram.index_add_(0, keys, self.histogram.new_ones(1).expand(len(keys)))
+                self._add_to_histogram(scores, groups, has_void)
             else:
                 self.scores.append(
                     scores.to(torch.promote_types(scores.dtype, torch.float32), copy=True)
                 )
                 self.memberships.append(groups.to(torch.int16, copy=True))
 
+    def _add_to_histogram(self, scores: Tensor, groups: Tensor, has_void: bool) -> None:
+        weights = self.histogram.new_ones(1).expand(len(scores))
+        if has_void:
+            weights, groups = (groups >= 0).long(), groups.clamp(min=0)
+        keys = scores.float().contiguous().view(torch.int32) >> (32 - KEY_BITS)
+        keys.bitwise_and_((1 << KEY_BITS) - 1).add_(groups.int(), alpha=1 << KEY_BITS)
+        self.histogram.index_add_(0, keys, weights)
+
     def counts(self) -> np.ndarray:
         """(G, L), by ascending score."""
         if self.streaming:
-            positive, negative = np.split(self.histogram.view(self.groups, -1).cpu().numpy(), 2, 1)
+            positive, negative = self.histogram.view(self.groups, 2, -1).unbind(1)
             zero = positive[:, :1] + negative[:, :1]
-            sides = [side[:, side.any(0)] for side in (negative[:, :0:-1], zero, positive[:, 1:])]
-            return np.concatenate(sides, 1)
+            below, at, above = map(_occupied_levels, (negative[:, 1:], zero, positive[:, 1:]))
+            return np.concatenate([below[:, ::-1], at, above], 1)
         if not len(self.scores):
             return np.zeros((self.groups, 0), np.int64)
         scores, groups = (

@@ -1,6 +1,5 @@
 """Every metric of one method, for any number of outlier sets."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,16 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ovnni.core.labels import OUTLIER, is_known
 from ovnni.metrics.accuracy import mean_iou
 from ovnni.metrics.calibration import BINS, calibration_error
 from ovnni.metrics.confusion import count_into
 from ovnni.metrics.detection import detection_metrics, failure_metrics
 from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG, Outcomes
-from ovnni.metrics.ranking import RankedCounts, counts_around
+from ovnni.metrics.per_image import PER_IMAGE, detection_per_image
+from ovnni.metrics.ranking import RankedCounts
 from ovnni.metrics.selective import selective_metrics
 from ovnni.metrics.undefined import ratio
 
-PER_IMAGE = ("auroc", "aupr", "fpr95")
 Values = dict[tuple[str, str], float]
 """By (outlier set, metric). The set is '' for metrics on known data."""
 Totals = Mapping[str, np.ndarray]
@@ -25,8 +25,9 @@ Totals = Mapping[str, np.ndarray]
 
 
 class Scoreboard(RankedCounts):
-    """For `pixels`, each update is one image and ranks are streamed. `centre` is a typical
-    certainty: streaming is precise relative to the score, so an offset would cost resolution."""
+    """For `pixels`, an update takes `Outcomes.by_image` and ranks are streamed. `centre` is a
+    typical certainty: streaming is precise relative to the score, so an offset would cost
+    resolution."""
 
     confusion: Tensor
 
@@ -56,51 +57,50 @@ class Scoreboard(RankedCounts):
             )
         self.add_state("confusion", torch.zeros(classes + 1, classes, 2, dtype=torch.int64), "sum")
         self._image_sums: dict[str, Tensor] = {}
-        self._image_scores: dict[int, list[Tensor]] = defaultdict(list)
+        self._bands: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def update(self, outcomes: Outcomes) -> None:  # type: ignore[override]
-        self.add_band(outcomes)
-        self.end_image()
+        if self.streaming:
+            self.add_band(outcomes)
+            self.end_images()
+            return
+        self.add_scores(-outcomes.certainty, outcomes.group)
+        count_into(self.confusion, outcomes)
+        for name, value in outcomes.sums(self.groups, self.classes).items():
+            getattr(self, name).add_(value)
 
     def add_band(self, outcomes: Outcomes) -> None:
-        """A part of an image that is too large to take at once."""
-        RankedCounts.update(
-            self,
-            self.centre - outcomes.certainty if self.streaming else -outcomes.certainty,
-            outcomes.group,
-        )
+        """Adds some pixels of each of B images, which may be too large to take at once."""
+        self.add_scores(self.centre - outcomes.certainty, outcomes.group, has_void=True)
         count_into(self.confusion, outcomes)
         for name, value in outcomes.sums(self.groups, self.classes).items():
             self._image_sums[name] = self._image_sums.get(name, 0) + value
-        if self.streaming and self.outlier_sets:
-            is_outlier = outcomes.group >= FIRST_OUTLIER_SET
-            self._image_scores[RIGHT].append(-outcomes.certainty[~is_outlier])
-            if is_outlier.any():
-                group = int(outcomes.group.max())
-                self._image_scores[group].append(-outcomes.certainty[is_outlier])
+        if self.outlier_sets:
+            truth = outcomes.truth
+            self._bands.append((-outcomes.certainty, is_known(truth), truth == OUTLIER))
 
-    def end_image(self) -> dict[str, Tensor]:
-        """Adds its sums to the totals, and returns them."""
-        sums = self._image_sums
-        if self.streaming:
-            sums["per_image"] = self._per_image().to(self.device)
+    def end_images(self) -> dict[str, Tensor]:
+        """Adds the B images' sums to the totals, and returns them, each as (B, ...)."""
+        sums, self._image_sums = self._image_sums, {}
+        sums["per_image"] = self._per_image(sums["binned"].sum(2))
         for name, value in sums.items():
-            getattr(self, name).add_(value)
-        self._image_sums, self._image_scores = {}, defaultdict(list)
+            getattr(self, name).add_(value.sum(0))
         return sums
 
     def compute(self) -> Values:
         totals = {name: getattr(self, name).cpu().numpy() for name in self.shapes}
         return summarise(totals | {"ranked": self.counts()}, self.outlier_sets, self.streaming)
 
-    def _per_image(self) -> Tensor:
-        """The image's exact metrics and a count of 1, if it has both kinds of pixel."""
-        sums = torch.zeros(self.shapes["per_image"], dtype=torch.float64)
-        scores = [torch.cat(parts) for parts in self._image_scores.values()]
-        if len(scores) == 2 and len(scores[0]):
-            values = detection_metrics(*counts_around(*scores))
-            sums[max(self._image_scores)] = sums.new_tensor([*(values[n] for n in PER_IMAGE), 1])
-        return sums
+    def _per_image(self, group_sizes: Tensor) -> Tensor:
+        """(B, G) -> (B, G, 4): each image's exact metrics, in the group of its outliers."""
+        shape = len(group_sizes), *self.shapes["per_image"]
+        metrics = group_sizes.new_zeros(shape, dtype=torch.float64)
+        if self._bands:
+            columns = [torch.cat(bands, 1) for bands in zip(*self._bands, strict=True)]
+            self._bands = []
+            is_its_set = group_sizes[:, FIRST_OUTLIER_SET:, None] > 0
+            metrics[:, FIRST_OUTLIER_SET:] = detection_per_image(*columns)[:, None] * is_its_set
+        return metrics
 
 
 def summarise(totals: Totals, outlier_sets: Sequence[str], binned: bool = False) -> Values:

@@ -82,10 +82,13 @@ class Predictor(nn.Module):
         with remembering(Memo(inputs, self._shared)):
             return self.rule(inputs)
 
-    def finish_in_bands(self, scores: Scores, size: Sequence[int]) -> Iterator[Prediction]:
-        """One image's maps from top to bottom. All of a photo's could fill the memory."""
+    def finish_in_bands(
+        self, scores: Scores, size: Sequence[int], pixels: int | None = None
+    ) -> Iterator[Prediction]:
+        """The maps from top to bottom, in bands of up to `pixels` for each image. All of a photo's
+        maps could fill the memory."""
         height, width = size
-        rows = max(1, BAND_VALUES // (width * len(self.classes)))
+        rows = max(1, (pixels or BAND_VALUES // len(self.classes)) // width)
         if rows >= height:
             yield self.finish(scores, size)
             return
