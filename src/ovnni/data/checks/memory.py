@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-FINDINGS_VERSION = 1
+FINDINGS_VERSION = 2
 """Raise it when a check, or the search for near-copies, comes to find something else."""
 Remembered = tuple[Any, bytes]
 """A JSON value, and bytes."""

@@ -1,8 +1,9 @@
-"""Finds images that show the same shot: shifted a little, exposed otherwise, or saved again.
+"""Finds images that show the same shot: flipped or turned, shifted a little, exposed otherwise,
+or saved again.
 
 Two cheap descriptors of each image's thumbnail propose candidates. A pair then counts if the fine
-detail of the two agrees under some shift. Distinct objects of one kind share their outline, but
-not their detail.
+detail of the two agrees under some turn and shift. Distinct objects of one kind share their
+outline, but not their detail. A "turn" is any of the eight ways to flip and rotate a square.
 """
 
 import tempfile
@@ -18,6 +19,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from ovnni.data.splits.pairs import components
+
 SIDE = 64
 MIN_SIDE = 32
 """In smaller images, distinct objects look alike."""
@@ -26,10 +29,15 @@ PADDED = SIDE + MAX_SHIFT
 CANDIDATES = 3
 """For each image and descriptor."""
 SIMILARITY = 0.55
+CLOSE_SIMILARITY = 0.8
+"""For turned pairs, which have more chances to agree, and across classes, which may share only a
+backdrop."""
 SMALL_SIMILARITY = 0.88
 """For images smaller than the thumbnail, whose detail is little more than their outline."""
 LAYOUT_WIDTH = 64
-CHUNK = 128
+FREQUENCIES = 10
+"""How many of the lowest, along each axis, describe an image's detail."""
+CHUNK = 48
 
 
 @dataclass(frozen=True)
@@ -97,19 +105,52 @@ class Candidates(NamedTuple):
     is_near_copy: np.ndarray
 
 
-def look_alikes(thumbnails: Thumbnails, images: Sequence[Thumbnail]) -> Candidates:
+def look_alikes(
+    thumbnails: Thumbnails, images: Sequence[Thumbnail], classes: np.ndarray
+) -> Candidates:
+    found = Candidates(np.empty((0, 2), np.int64), np.empty(0), np.empty(0, bool))
     if len(images) < 2:
-        return Candidates(np.empty((0, 2), np.int64), np.empty(0), np.empty(0, bool))
+        return found
     rows = torch.tensor([image.row for image in images])
+    is_small = np.array([image.is_enlarged for image in images])
     described = _in_chunks(lambda chunk: torch.cat(_descriptors(thumbnails.read(chunk)), 1), rows)
-    proposed = [_nearest(kind.contiguous()) for kind in described.tensor_split([LAYOUT_WIDTH], 1)]
-    pairs = torch.cat(proposed).sort(1).values.unique(dim=0)
-    similarity = _in_chunks(
-        lambda chunk: _detail_agreement(*map(thumbnails.read, chunk.T)), rows[pairs]
-    )
-    is_small = torch.tensor([image.is_enlarged for image in images])[pairs].any(1)
-    is_near = similarity >= torch.where(is_small, SMALL_SIMILARITY, SIMILARITY)
-    return Candidates(pairs.numpy(), similarity.numpy(), is_near.numpy())
+    queries = groups = np.arange(len(images))
+    while len(queries):
+        kinds = described.tensor_split([LAYOUT_WIDTH], 1)
+        proposed = torch.cat([_nearest(kind, queries, groups) for kind in kinds])
+        pairs = np.unique(np.sort(proposed.numpy()), axis=0)
+        pairs = pairs[groups[pairs[:, 0]] != groups[pairs[:, 1]]]
+        if not len(pairs):
+            break
+        judged = _judged(pairs, similarities(thumbnails, images, pairs), is_small, classes)
+        found = Candidates(*map(np.concatenate, zip(found, judged, strict=True)))
+        # Many copies fill one another's candidates, so a group that grew looks beyond itself.
+        groups = components(len(images), found.pairs[found.is_near_copy])
+        grown, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+        has_grown = np.isin(grown, groups[pairs[judged.is_near_copy]])
+        queries = firsts[has_grown & (sizes > CANDIDATES)]
+    return found
+
+
+def similarities(
+    thumbnails: Thumbnails, images: Sequence[Thumbnail], pairs: np.ndarray
+) -> np.ndarray:
+    """(P, 8): how well each pair agrees under each turn, of which the first is none."""
+    rows = torch.tensor([[images[index].row for index in pair] for pair in pairs.tolist()])
+    return _in_chunks(lambda chunk: _detail_agreement(*map(thumbnails.read, chunk.T)), rows).numpy()
+
+
+def _judged(
+    pairs: np.ndarray, by_turn: np.ndarray, is_small: np.ndarray, classes: np.ndarray
+) -> Candidates:
+    """Turns count only within a class, since one class may be the mirror image of another."""
+    is_one_class = classes[pairs[:, 0]] == classes[pairs[:, 1]]
+    upright, best = by_turn[:, 0], by_turn.max(1)
+    is_turned = is_one_class & (best >= CLOSE_SIMILARITY)
+    similarity = np.where(is_turned, best, upright)
+    needed = np.where(is_one_class, SIMILARITY, CLOSE_SIMILARITY)
+    needed[is_small[pairs].any(1)] = SMALL_SIMILARITY
+    return Candidates(pairs, similarity, similarity >= needed)
 
 
 def _in_chunks(compute: Callable[[Tensor], Tensor], items: Tensor) -> Tensor:
@@ -135,36 +176,50 @@ def _detail(images: Tensor) -> Tensor:
     return band / (_blurred(band.square(), 3).sqrt() + 0.02)
 
 
+def _turns(images: Tensor) -> list[Tensor]:
+    return [side.rot90(quarters, (-2, -1)) for quarters in range(4) for side in (images, images.mT)]
+
+
 def _descriptors(images: Tensor) -> tuple[Tensor, Tensor]:
-    """Unit vectors: the coarse layout, and the detail's spectrum, which a shift does not change."""
+    """Unit vectors: the coarse layout, and the detail's spectrum, which neither a shift nor a turn
+    changes."""
     layout = F.avg_pool2d(_blurred(images, 3)[..., 8:-8, 8:-8], 6).flatten(1)
     window = torch.hann_window(SIDE, periodic=False).sqrt()
-    spectrum = torch.fft.rfft2(_detail(images) * window[:, None] * window).abs()
-    band = spectrum.roll(10, 2)[..., :20, 1:11].sqrt()
+    spectrum = torch.fft.fft2(_detail(images) * window[:, None] * window)
+    lowest = torch.arange(-FREQUENCIES, FREQUENCIES + 1)
+    band = spectrum[..., lowest[:, None], lowest].abs().sqrt()
     speckle = band - F.avg_pool2d(band, 5, 1, 2, count_include_pad=False)
-    return F.normalize(layout - layout.mean(1, True)), F.normalize(speckle.flatten(1))
+    # A turn only swaps frequencies within sets of four, so each set is sorted.
+    rows, columns = torch.triu_indices(FREQUENCIES, FREQUENCIES)
+    sets = torch.cat(_turns(speckle)[:4], 1)[..., rows, columns].sort(1).values
+    return F.normalize(layout - layout.mean(1, True)), F.normalize(sets.flatten(1))
 
 
-def _nearest(descriptors: Tensor) -> Tensor:
-    """(N, D) -> pairs of each row with its nearest others."""
+def _nearest(descriptors: Tensor, queries: np.ndarray, groups: np.ndarray) -> Tensor:
+    """(N, D) -> pairs of each queried row with its nearest outside its group."""
 
     def pairs_of(chunk: Tensor) -> Tensor:
         cosines = descriptors[chunk] @ descriptors.T
-        cosines[torch.arange(len(chunk)), chunk] = -2
+        cosines.numpy()[groups[chunk.numpy(), None] == groups] = -2
         others = cosines.topk(min(CANDIDATES, len(descriptors) - 1)).indices
         return torch.stack([chunk[:, None].expand_as(others), others], 2)
 
-    return _in_chunks(pairs_of, torch.arange(len(descriptors))).flatten(0, 1)
+    return _in_chunks(pairs_of, torch.from_numpy(queries)).flatten(0, 1)
 
 
 def _detail_agreement(first: Tensor, second: Tensor) -> Tensor:
-    """The correlation of each pair's detail where they overlap, at the best shift."""
-    spectra = []
-    for images in (first, second):
-        inner = _detail(images)[:, 0, 2:-2, 2:-2]
-        unit = inner / (inner.norm(dim=(1, 2), keepdim=True) + 1e-6)
-        spectra.append(torch.fft.rfft2(unit, (PADDED, PADDED)))
+    """(P, 8): the correlation of each pair's overlapping detail, at each turn's best shift."""
+    first, second = (_detail(images)[:, 0, 2:-2, 2:-2] for images in (first, second))
     shifts = torch.arange(-MAX_SHIFT, MAX_SHIFT + 1)
-    correlations = torch.fft.irfft2(spectra[0] * spectra[1].conj())[:, shifts[:, None], shifts]
-    overlap = 1 - shifts.abs() / (SIDE - 4)
-    return (correlations / (overlap[:, None] * overlap)).amax((1, 2)).clamp(max=1)
+    places = torch.arange(first.shape[-1]) - shifts[:, None]
+    overlap = ((places >= 0) & (places < first.shape[-1])).float()
+    first_scale, second_scale = (
+        (window @ detail.square() @ window.T + 1e-6).rsqrt()
+        for detail, window in ((first, overlap), (second, overlap.flip(0)))
+    )
+    spectrum = torch.fft.rfft2(second, (PADDED, PADDED)).conj()
+    best = []
+    for turned, scale in zip(_turns(first), _turns(first_scale), strict=True):
+        products = torch.fft.irfft2(torch.fft.rfft2(turned, (PADDED, PADDED)) * spectrum)
+        best.append((products[:, shifts[:, None], shifts] * scale * second_scale).amax((1, 2)))
+    return torch.stack(best, 1)

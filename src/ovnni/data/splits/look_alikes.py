@@ -1,20 +1,32 @@
 """Which images are related by their content: near-copies, and the frames of one clip."""
 
 import io
-from collections import Counter
 from collections.abc import Sequence
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
 
-from ovnni.data.checks.clips import frames_of_clips
+from ovnni.data.checks.clips import MIN_CLIPS, frames_of_clips
 from ovnni.data.checks.files import Findings, some_of
 from ovnni.data.checks.memory import Remembered, remembered
-from ovnni.data.checks.near_copies import Candidates, Thumbnails, look_alikes
+from ovnni.data.checks.near_copies import (
+    Candidates,
+    Thumbnail,
+    Thumbnails,
+    look_alikes,
+    similarities,
+)
 from ovnni.data.splits.pairs import Pairs, chained, components
 
-STRICTER_SIMILARITIES = (0.8, 0.95, 2.0)
-"""Tried in turn where near-copies join most of a class. No pair reaches the last."""
+USUAL_SHARE = 0.75
+MIN_USUAL = 4
+"""The share and the number of a class's images that its usual views hold together, at least."""
+MIN_VIEW = 10
+"""The fewest images, of any class, in a view that is one of several."""
+SAMPLED_PAIRS = 64
+COPY_DISTANCE = 0.1
+"""Within a view, copies differ by at most this share of what two of its images usually do."""
 
 
 def look_alike_pairs(
@@ -25,53 +37,66 @@ def look_alike_pairs(
     sides: np.ndarray,
 ) -> Pairs:
     """`classes` and `sides` hold each image's class, and which of the user's splits it is in."""
-    candidates = _candidates(findings, thumbnails, sources)
-    frames = frames_of_clips(sources, classes, sides, candidates)
-    return _near_copy_pairs(findings, candidates, sources, classes) + chained(frames.items())
+    inspections = enumerate(map(findings.inspections.get, sources))
+    images = {index: found.thumbnail for index, found in inspections if found and found.thumbnail}
+    candidates = _candidates(thumbnails, images, sources, classes)
+    pairs = candidates.pairs[candidates.is_near_copy]
+    similarity = candidates.similarity[candidates.is_near_copy]
 
-
-def _candidates(findings: Findings, thumbnails: Thumbnails, sources: Sequence[Any]) -> Candidates:
-    inspected = [findings.inspections.get(source) for source in sources]
-    usable = {i: each.thumbnail for i, each in enumerate(inspected) if each and each.thumbnail}
-
-    def search() -> Remembered:
-        content = io.BytesIO()
-        np.savez(content, *look_alikes(thumbnails, list(usable.values())))
-        return None, content.getvalue()
-
-    _, content = remembered(
-        f"look-alikes {thumbnails.digest(usable.values())}", [*sources[:1]], search
-    )
-    pairs, similarity, is_near_copy = np.load(io.BytesIO(content)).values()
-    return Candidates(np.array(list(usable), dtype=np.int64)[pairs], similarity, is_near_copy)
-
-
-def _near_copy_pairs(
-    findings: Findings, candidates: Candidates, sources: Sequence[Any], classes: np.ndarray
-) -> Pairs:
-    pairs, similarity, _ = (each[candidates.is_near_copy] for each in candidates)
-    is_likely = (classes[pairs[:, 0]] == classes[pairs[:, 1]]) | (
-        similarity >= STRICTER_SIMILARITIES[0]  # Two classes may share only a backdrop.
-    )
-    pairs, similarity = pairs[is_likely], similarity[is_likely]
-    for stricter in STRICTER_SIMILARITIES:
-        is_common = _shares_its_look(components(len(sources), pairs), classes)
-        is_kept = ~is_common[pairs[:, 0]] | (similarity >= stricter)
-        pairs, similarity = pairs[is_kept], similarity[is_kept]
-    if is_common.any():
-        alike = [sources[index] for index in np.flatnonzero(is_common).tolist()]
+    groups = components(len(sources), pairs)
+    views = _usual_views(groups, classes)
+    needed = np.zeros(len(sources))
+    for view in views:
+        members = np.flatnonzero(groups == view).tolist()
+        usual = _usual_similarity(thumbnails, [images[index] for index in members])
+        needed[members] = 1 - COPY_DISTANCE * (1 - usual)
+    if views:
+        alike = [sources[index] for index in np.flatnonzero(np.isin(groups, views)).tolist()]
         findings.notes.append(
             f"{some_of(alike)} look alike and make up most of their class, as under a fixed "
             "camera, so they count as distinct. If some show the same object, join them with "
             "dataset.group."
         )
-    return [(first, second) for first, second in pairs.tolist()]
+    copies = [(first, second) for first, second in pairs[similarity > needed[pairs[:, 0]]].tolist()]
+    return copies + chained(frames_of_clips(sources, classes, sides, candidates).items())
 
 
-def _shares_its_look(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Whether each image is in a group that holds most of some class. That is no burst of shots,
-    but what the class looks like, and it could not be split."""
-    class_sizes = Counter(classes.tolist())
-    shares = Counter(zip(groups.tolist(), classes.tolist(), strict=True))
-    common = [group for (group, j), size in shares.items() if size > max(3, class_sizes[j] / 2)]
-    return np.isin(groups, common)
+def _candidates(
+    thumbnails: Thumbnails,
+    images: dict[int, Thumbnail],
+    sources: Sequence[Any],
+    classes: np.ndarray,
+) -> Candidates:
+    indices = np.array(list(images), dtype=np.int64)
+
+    def search() -> Remembered:
+        content = io.BytesIO()
+        np.savez(content, *look_alikes(thumbnails, list(images.values()), classes[indices]))
+        return None, content.getvalue()
+
+    digests = thumbnails.digest(images.values()), sha256(classes[indices].tobytes()).hexdigest()
+    _, content = remembered(f"look-alikes {digests}", [*sources[:1]], search)
+    pairs, similarity, is_near_copy = np.load(io.BytesIO(content)).values()
+    return Candidates(indices[pairs], similarity, is_near_copy)
+
+
+def _usual_views(groups: np.ndarray, classes: np.ndarray) -> list[int]:
+    """The groups that are no bursts of shots, but what a class looks like: they hold most of it,
+    and are too few to split it by."""
+    views: set[int] = set()
+    is_large_group = np.bincount(groups) >= MIN_VIEW
+    for label in np.unique(classes):
+        names, sizes = np.unique(groups[classes == label], return_counts=True)
+        most = max(USUAL_SHARE * sizes.sum(), MIN_USUAL)
+        is_large = is_large_group[names]
+        if is_large.sum() < MIN_CLIPS and sizes[is_large].sum() >= most:
+            views.update(names[is_large].tolist())
+        views.update(names[sizes >= most].tolist())
+    return sorted(views)
+
+
+def _usual_similarity(thumbnails: Thumbnails, images: Sequence[Thumbnail]) -> float:
+    """The median over random pairs, few of which are copies even if every image has some."""
+    random = np.random.default_rng(0)
+    pairs = np.array([random.choice(len(images), 2, replace=False) for _ in range(SAMPLED_PAIRS)])
+    return float(np.median(similarities(thumbnails, images, pairs).max(1)))
