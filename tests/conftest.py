@@ -3,8 +3,9 @@ import os
 import shutil
 from functools import cache
 
-# Before torch and wandb are imported. Nothing in the suite may reach beyond this machine.
+# Before any library is imported. Nothing in the suite may reach beyond this machine.
 os.environ |= {
+    "ORT_DISABLE_TELEMETRY": "1",
     "OMP_NUM_THREADS": "1",
     "HF_HUB_OFFLINE": "1",
     "OVNNI_MIRROR": "http://127.0.0.1:9",
@@ -12,6 +13,9 @@ os.environ |= {
     "WANDB_MODE": "offline",
     "NO_PROXY": "127.0.0.1",
 }
+# glibc hands freed tensors back to the system, and then pays for each page again. These settings
+# reach the processes that start from here, such as xdist's workers.
+os.environ |= dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**28))
 for name in ("OVNNI_DATA", "OVNNI_STORE", "OVNNI_DEBUG"):
     os.environ.pop(name, None)
 
@@ -20,7 +24,7 @@ from hypothesis import settings  # noqa: E402
 from torch.onnx._internal.exporter._registration import ONNXRegistry  # noqa: E402
 
 import fake_data  # noqa: E402
-from ovnni.evaluation import costs  # noqa: E402
+import shortcuts  # noqa: E402
 from ovnni.methods import METHODS  # noqa: E402
 from running import PIXEL_METHODS, ROOT, SMALL_TRUNK, train  # noqa: E402
 
@@ -28,7 +32,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # torch builds the same table of operators for every export, which takes a second each time.
 ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
-costs.MAX_IMAGES = 2  # Every run times its methods, and no test depends on how exactly.
+shortcuts.take(draws_each_figure_once=True)
 
 
 def pytest_collection_finish():
@@ -42,16 +46,31 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def without_curves(monkeypatch):
-    """Drawing them is half of a tiny run."""
+    """Skips even composing them, which takes long for many methods."""
     monkeypatch.setattr("ovnni.workflows.recording.draw_all", lambda *_: None)
+
+
+@pytest.fixture
+def with_figures(monkeypatch):
+    """Renders every figure. Otherwise only the first of each kind is, and the rest are blank."""
+    monkeypatch.setenv(shortcuts.DRAW_ALL, "1")
+
+
+def unpacked_release(version, tmp_path_factory):
+    """What that version stored. released/write.py made it."""
+    folder = tmp_path_factory.mktemp("released")
+    shutil.unpack_archive(ROOT / f"tests/released/{version}.tar.xz", folder, filter="data")
+    return folder
 
 
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
-    """What version 0.1.0 stored. released/write.py made it."""
-    folder = tmp_path_factory.mktemp("released")
-    shutil.unpack_archive(ROOT / "tests/released/0.1.0.tar.xz", folder, filter="data")
-    return folder
+    return unpacked_release("0.1.0", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def released_0_2(tmp_path_factory):
+    return unpacked_release("0.2.0", tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,12 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
+from forking import quick_python
 from ovnni.cli.main import main
 from ovnni.methods import METHODS
+from ovnni.report.console import Console
 from ovnni.store.members import Store, read_entry
 
 ROOT = Path(__file__).parents[1]
@@ -72,8 +75,21 @@ def train(top, *overrides, out="run", fails=False):
     return Outcome(outcome.status, outcome.text, top / out, top / "store")
 
 
-def start(top, *overrides, launcher=(), **options):
-    command = [sys.executable, *launcher, "-m", "src.train", *places(top), *overrides]
+def planned_keys(top, *overrides):
+    """The keys of the members that the command would train or reuse. It trains none."""
+    with (
+        mock.patch.object(Console, "planned", side_effect=Crash) as planned,
+        contextlib.suppress(Crash),
+    ):
+        train(top, *overrides, out="planned")
+    (plan,) = planned.call_args.args
+    return sorted(member.key for member in [*plan.to_train, *plan.reused])
+
+
+def start(top, *overrides, launcher=(), cold=False, **options):
+    """A `cold` start is that of a new interpreter, which spends seconds on its imports."""
+    python = sys.executable if cold else quick_python()
+    command = [python, *launcher, "-m", "src.train", *places(top), *overrides]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, cwd=ROOT, **pipes, **options)
 

@@ -1,5 +1,6 @@
 """Two CPU processes over gloo, on loopback."""
 
+import os
 import signal
 import socket
 
@@ -14,7 +15,7 @@ from ovnni import AllVsAllClassifier
 from ovnni.training.trainer import make_trainer
 from running import ROOT, TINY, finish, start, stored_members, train, train_in_subprocess
 
-pytestmark = pytest.mark.usefixtures("without_curves")
+pytestmark = [pytest.mark.xdist_group("forks"), pytest.mark.usefixtures("without_curves")]
 
 
 def torchrun():
@@ -31,19 +32,21 @@ def torchrun():
 
 @pytest.fixture(autouse=True)
 def on_loopback_with_the_tests_importable(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
 
 
-def two_ranks(top, *overrides, how="plain"):
+def two_ranks(top, *overrides, how="plain", cold=False):
     if how == "torchrun":
         return train_in_subprocess(top, *overrides, launcher=torchrun())
     setting = "members_per_device" if how == "sharing" else "devices"
-    return train_in_subprocess(top, *overrides, f"trainer.{setting}=2")
+    return train_in_subprocess(top, *overrides, f"trainer.{setting}=2", cold=cold)
 
 
-@pytest.mark.parametrize("how", ["sharing", "torchrun"])
-def test_members_shared_over_ranks_give_the_results_of_one_process(how, tmp_path):
+@pytest.fixture(scope="module")
+def in_one_process(tmp_path_factory):
+    """The overrides of a run on masks, and its outcome."""
+    tmp_path = tmp_path_factory.mktemp("one_process")
     fake_data.mask_folders(tmp_path / "streets", [("train", 4), ("val", 2), ("test", 7)])
     overrides = (
         *("dataset=masks", f"dataset.root={tmp_path / 'streets'}", "dataset.held_out=[blue]"),
@@ -61,10 +64,13 @@ def test_members_shared_over_ranks_give_the_results_of_one_process(how, tmp_path
             "method=[ovnni,ovnni_warm]",
         ),
     )
-    shared, single = (
-        two_ranks(tmp_path / "two", *overrides, how=how),
-        train(tmp_path / "one", *overrides),
-    )
+    return overrides, train(tmp_path, *overrides)
+
+
+@pytest.mark.parametrize("how", ["sharing", "torchrun"])
+def test_members_shared_over_ranks_give_the_results_of_one_process(how, in_one_process, tmp_path):
+    overrides, single = in_one_process
+    shared = two_ranks(tmp_path, *overrides, how=how)
     assert shared.text.count("done in") < single.text.count("done in") == 7
     assert shared.results == pytest.approx(single.results, abs=1e-3, nan_ok=True)
     assert np.load(shared.out / "records/ovnni.npy")["index"].tolist() == list(range(7))
@@ -79,8 +85,9 @@ def test_ddp_matches_one_process_at_the_same_global_batch(how, tmp_path):
         "recipe.class_weights=true",
         "method=[ovnni]",
     )
+    # Forks share their imports and their hash seed, so one launch is of new interpreters.
     together, single = (
-        two_ranks(tmp_path / "two", *overrides, "parallel=ddp", how=how),
+        two_ranks(tmp_path / "two", *overrides, "parallel=ddp", how=how, cold=how == "plain"),
         train(tmp_path / "one", *overrides),
     )
     ours, theirs = stored_members(together.store), stored_members(single.store)

@@ -72,6 +72,7 @@ def test_a_report_over_seeds_gives_their_mean_and_deviation_and_counts_a_repeat_
     assert "no finished run" in ovnni("report", "store").text
 
 
+@pytest.mark.usefixtures("with_figures")
 def test_names_from_users_data_stay_text(tmp_path):
     for name, tint in {"<b>": "red", "=1+1": "blue", "$x^$": "green"}.items():
         fake_data.write_images(tmp_path / "pets" / name, tint, 8)
@@ -168,6 +169,7 @@ def test_wandb_gets_every_curve_and_each_dashboard_panel_names_a_logged_key(pixe
     assert "needs W&B online" in ovnni("dashboard", pixel_run.out, "--entity", "someone").text
 
 
+@pytest.mark.xdist_group("forks")
 @pytest.mark.parametrize("launcher", ["basic", "joblib"])
 def test_a_sigma_sweep_is_one_wandb_group_and_ends_with_the_papers_curve(launcher, tmp_path):
     sweep = tmp_path / "sweep7"

@@ -50,6 +50,7 @@ def test_a_crash_while_saving_leaves_the_earlier_run_or_nothing(tmp_path, monkey
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.xdist_group("forks")
 def test_two_runs_into_one_folder_both_end_whole(tmp_path):
     processes = [start(tmp_path, *TINY, f"method=[{name}]") for name in ("mcp", "energy")]
     assert [finish(process, tmp_path).status for process in processes] == [0, 0]
@@ -81,6 +82,7 @@ def test_4k_masks_of_100_classes_are_evaluated_in_bounded_memory(tmp_path):
         *("dataset.size=[16,16]", "trunk=none", "architecture=enet", "dataset.near_copies=false"),
         *("recipe.epochs=1", "bootstrap=0", "method=[mcp]"),
         launcher=["-c", PEAK_MEMORY],
+        cold=True,
     )
     outcome = finish(process, tmp_path)
     assert outcome.status == 0, outcome.text

@@ -29,7 +29,7 @@ def task_midway(top, member, process):
 
 
 def test_an_array_survives_pre_emption_and_is_completed_after_a_cancelled_job(tmp_path):
-    process = start(tmp_path, *RUN, *ON_SLURM)
+    process = start(tmp_path, *RUN, *ON_SLURM, cold=True)
     cancelled = task_midway(tmp_path, "0 vs rest", process)
     warned = task_midway(tmp_path, "all-vs-all", process)
     subprocess.run(["scancel", cancelled], check=True)
@@ -42,7 +42,7 @@ def test_an_array_survives_pre_emption_and_is_completed_after_a_cancelled_job(tm
     assert set(stored_members(first.store)) == {"all-vs-all", "1 vs rest", "2 vs rest"}
     assert (first.out / f"slurm/{warned}_0_log.out").read_text().count("Starting with") == 2
 
-    second = train_in_subprocess(tmp_path, *RUN, *ON_SLURM)
+    second = train_in_subprocess(tmp_path, *RUN, *ON_SLURM, cold=True)
     assert "Plan: 1 members to train, 3 reused" in second.text
     assert second.results == pytest.approx(train(tmp_path / "local", *RUN).results, abs=1e-3)
 
@@ -54,7 +54,7 @@ def test_a_sweep_through_hydras_submitit_launcher(tmp_path):
         "hydra/launcher=submitit_slurm",
         f"hydra.sweep.dir={tmp_path / 'sweep'}",
     )
-    train_in_subprocess(tmp_path, *TINY, "method=[ovnni]", *sweep)
+    train_in_subprocess(tmp_path, *TINY, "method=[ovnni]", *sweep, cold=True)
     assert "over seeds 0, 1" in (tmp_path / "sweep/report.html").read_text()
     (script,) = tmp_path.glob("sweep/.submitit/*/*_submission.sh")
     assert "--time=1440" in script.read_text()

@@ -30,7 +30,7 @@ from running import (
     train_in_subprocess,
 )
 
-pytestmark = pytest.mark.usefixtures("without_curves")
+pytestmark = [pytest.mark.xdist_group("forks"), pytest.mark.usefixtures("without_curves")]
 
 LONGER = (
     *("architecture.hidden=[32,32]", "architecture.batch_norm=true", "architecture.dropout=0.1"),

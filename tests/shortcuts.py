@@ -1,0 +1,63 @@
+"""Work that the tests' processes would repeat hundreds of times without checking anything more.
+
+Cold starts take none of these shortcuts.
+"""
+
+import gc
+import io
+import os
+import pickle
+import re
+from functools import cache
+from pathlib import Path
+from timeit import timeit
+
+from hydra._internal.hydra import Hydra
+from matplotlib.figure import Figure
+from omegaconf import OmegaConf
+from PIL import Image
+
+from ovnni.evaluation import costs
+
+DRAW_ALL = "TESTS_DRAW_ALL_FIGURES"
+
+
+def take(*, draws_each_figure_once):
+    costs.MAX_IMAGES = 2  # Every run times its methods, and no test depends on how exactly.
+    costs._best_time = lambda work: timeit(lambda: work().cpu(), number=1)
+    os.fsync = lambda _: None  # Only a power cut would show the difference.
+    gc.set_threshold(50_000, 20, 100)  # Tracing a graph or composing a config makes many objects.
+    _compose_quickly()
+    _render_few_figures(draws_each_figure_once)
+
+
+def _compose_quickly():
+    """Hydra composes each config twice, first only to look for hydra.mode, which none of ours
+    sets. Both times it parses every file anew."""
+    load = OmegaConf.load
+
+    @cache
+    def parsed(text):
+        return pickle.dumps(load(io.StringIO(text)))
+
+    def load_from_cache(file):
+        return pickle.loads(parsed(file.read())) if isinstance(file, io.TextIOBase) else load(file)
+
+    OmegaConf.load = staticmethod(load_from_cache)
+    Hydra.get_mode = lambda *_, **__: None
+
+
+def _render_few_figures(draws_each_figure_once):
+    """Every figure is still composed and written, but mostly as a blank picture. Laying it out and
+    rendering it is half of a tiny run."""
+    render, rendered = Figure.savefig, set()
+
+    def savefig(figure, file, **options):
+        kind = re.sub(r"(_\d+)?\.png.*", "", Path(getattr(file, "name", file)).name)
+        if DRAW_ALL in os.environ or (draws_each_figure_once and kind not in rendered):
+            rendered.add(kind)
+            render(figure, file, **options)
+        else:
+            Image.new("RGB", (8, 8), "white").save(file, "png")
+
+    Figure.savefig = savefig
