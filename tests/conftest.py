@@ -23,6 +23,8 @@ import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 from torch.onnx._internal.exporter._registration import ONNXRegistry  # noqa: E402
 
+pytest.register_assert_rewrite("exporting", "running")
+
 import fake_data  # noqa: E402
 import shortcuts  # noqa: E402
 from ovnni.methods import METHODS  # noqa: E402

@@ -10,6 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
 from forking import quick_python
 from ovnni.cli.main import main
 from ovnni.methods import METHODS
@@ -106,6 +110,26 @@ def train_in_subprocess(top, *overrides, **options):
     outcome = finish(start(top, *overrides, **options), top)
     assert outcome.status == 0, outcome.text
     return outcome
+
+
+def assert_results_follow_from_the_records(run, method):
+    """A barely trained network has no figures to expect, but they must be those of its answers."""
+    records, results = np.load(run.out / f"records/{method}.npy"), run.results
+    if "ranked" in records.dtype.names:  # Pixels are counted by group, in bins of rising doubt.
+        counts = records["ranked"].sum(0)
+        group, doubt = np.nonzero(counts)
+        weight, tolerance = counts[group, doubt], 0.01
+    else:
+        group, doubt = records["group"], -records["certainty"]
+        weight, tolerance = np.ones(len(group)), 1e-5
+        assert ((group == 0) == (records["label"] == records["truth"])).all()
+    is_known = group < 2  # Right, wrong, and then each outlier set.
+    accuracy = np.average(group[is_known] == 0, weights=weight[is_known])
+    assert results[method, "", "accuracy"] == pytest.approx(accuracy, abs=1e-5)
+    for number, name in enumerate(run.record["outlier_sets"], 2):
+        rows = is_known | (group == number)
+        auroc = roc_auc_score(~is_known[rows], doubt[rows], sample_weight=weight[rows])
+        assert results[method, name, "auroc"] == pytest.approx(auroc, abs=tolerance)
 
 
 def stored_members(store):

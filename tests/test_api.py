@@ -13,7 +13,7 @@ import fake_data
 import ovnni
 from ovnni.devices.hardware import Hardware
 from ovnni.report.page import find_runs, seed_groups
-from running import ROOT, train
+from running import ROOT, assert_results_follow_from_the_records, train
 from running import ovnni as command
 
 pytestmark = pytest.mark.usefixtures("without_curves")
@@ -58,6 +58,7 @@ def test_a_method_an_architecture_and_a_data_set_from_outside(tmp_path, monkeypa
     run = train(tmp_path, "+experiment=stripes", "--config-dir", EXAMPLES / "conf")
     assert run.results["margin", "", "accuracy"] > 0.9
     assert ("margin", "held_out", "auroc") in run.results
+    assert_results_follow_from_the_records(run, "margin")
     fake_data.write_images(tmp_path / "new", "red", 2)
     arguments = "predict", run.out / "models/margin", "new", "--out", "out"
     assert "--allow-imports" in command(*arguments).text

@@ -8,14 +8,16 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.metrics import average_precision_score, precision_recall_curve, roc_auc_score
 
 import fake_data
 import ovnni
 from ovnni.core.labels import OUTLIER, VOID
+from ovnni.core.preprocessing import to_unit
 from ovnni.data.corruptions import CORRUPTIONS, STRENGTHS, corrupted
 from ovnni.data.formats import anomalies, openood
-from ovnni.metrics.components import Smallest, component_metrics, component_scores
+from ovnni.data.images.reading import read_image
+from ovnni.metrics.components import ANOMALIES, Smallest, component_metrics, component_scores
 from running import TINY, Outcome, places, train
 from running import ovnni as command
 
@@ -107,6 +109,19 @@ def test_an_anomaly_set_is_scored_as_scikit_learn_would(layout, small_pixel_run,
         assert results["kernel_ovnni", "set", metric] == pytest.approx(value, abs=2e-3)
 
 
+def component_figures(model, images, masks):
+    """At the threshold with the best F1 over all pixels, as the benchmark defines it."""
+    doubts = [-answer.certainty for answer in model.predict(images)]
+    truths = [np.asarray(Image.open(path)) > 0 for path in masks]
+    precision, recall, thresholds = precision_recall_curve(np.ravel(truths), np.ravel(doubts))
+    best = thresholds[(precision * recall / (precision + recall + 1e-12))[:-1].argmax()]
+    scores = [
+        component_scores(np.asarray(doubt >= best), np.where(truth, OUTLIER, 0), ANOMALIES)
+        for doubt, truth in zip(doubts, truths, strict=True)
+    ]
+    return component_metrics(*map(np.concatenate, zip(*scores, strict=True)))
+
+
 def test_cityscapes_runs_with_an_anomaly_set_and_shift(tmp_path):
     for split, count in {"train": 8, "val": 2}.items():
         for index in range(count):
@@ -116,12 +131,22 @@ def test_cityscapes_runs_with_an_anomaly_set_and_shift(tmp_path):
                 top / f"gtFine/{name}_gtFine_labelIds.png",
             )
             fake_data.write_pair(*paths, [0, 7, 8, 26])
-    write_anomalies(tmp_path / "data/road_anomaly", "road")
-    studies = "study=[anomalies,shift]", "study.shift.images=1"
+    road = write_anomalies(tmp_path / "data/road_anomaly", "road")
+    studies = "study=[anomalies,shift]", "study.shift.images=2"
     run = train(tmp_path, "dataset=cityscapes", "method=[sml]", *studies, *SMOKE)
     assert len(run.record["classes"]) == 19
-    assert 0 <= run.results["sml", "road_anomaly", "component_f1"] <= 1
-    assert 0 <= run.results["sml", "", "shift_known_kept_jpeg_5"] <= 1
+    model = ovnni.load(run.out / "models/sml")
+    for metric, value in component_figures(model, *zip(*road, strict=True)).items():
+        assert run.results["sml", "road_anomaly", metric] == pytest.approx(value, abs=5e-3)
+    kept = []
+    for index, path in enumerate(sorted(top.glob("leftImg8bit/val/*/*"))):
+        mask = np.asarray(Image.open(sorted(top.glob("gtFine/val/*/*"))[index]))
+        image = corrupted(
+            to_unit(model.preprocessing.resize(read_image(path)[None]))[0], "jpeg", 5, index
+        )
+        unknown = model.finish(model.scores(image[None]), mask.shape).unknown[0].numpy()
+        kept += (~unknown[mask > 0]).tolist()
+    assert run.results["sml", "", "shift_known_kept_jpeg_5"] == pytest.approx(fmean(kept), abs=2e-3)
 
 
 def test_cifar_100_has_cifar_10_and_svhn_as_outliers(tmp_path):

@@ -1,17 +1,28 @@
 """`ovnni train` as a person meets it."""
 
 import json
-import math
 
+import numpy as np
 import pytest
+import torch
 from hydra import compose, initialize_config_dir
+from omegaconf import open_dict
 
 import fake_data
 from ovnni.cli import settings
 from ovnni.cli.known_settings import CONF
 from ovnni.cli.train import resolve
 from ovnni.methods import METHODS
-from running import TINY, ovnni, read_csv, stored_members, train, train_in_subprocess
+from running import (
+    TINY,
+    assert_results_follow_from_the_records,
+    ovnni,
+    planned_keys,
+    read_csv,
+    stored_members,
+    train,
+    train_in_subprocess,
+)
 
 CHOICES = sorted(path.relative_to(CONF).with_suffix("").parts for path in CONF.glob("*/*.yaml"))
 EXPERIMENTS = [name for group, name in CHOICES if group == "experiment"]
@@ -20,9 +31,9 @@ EXPERIMENTS = [name for group, name in CHOICES if group == "experiment"]
 def composed(*overrides):
     with initialize_config_dir(str(CONF), version_base="1.3"):
         config = compose("config", list(overrides), return_hydra_config=True)
-        return resolve(
-            compose("config", list(overrides)), config.hydra.runtime.choices.recipe, overrides
-        )
+    with open_dict(config):
+        recipe = config.pop("hydra").runtime.choices.recipe
+    return resolve(config, recipe, overrides)
 
 
 @pytest.mark.parametrize(("group", "name"), CHOICES)
@@ -54,7 +65,7 @@ def test_a_budget_scales_the_experiment_in_any_order_and_yields_to_what_is_typed
 
 
 def test_the_default_run_is_quiet_and_a_second_one_trains_nothing(tmp_path):
-    first = train_in_subprocess(tmp_path)
+    first = train_in_subprocess(tmp_path, cold=True)
     lines = [line for line in first.text.splitlines() if line.strip()]
     methods = ["mcp", "ova", "ovnni", "deep_ensemble", "sine_ensemble"]
     expected = (
@@ -157,7 +168,11 @@ def test_without_outliers_there_is_still_a_model_and_the_run_says_what_is_missin
     run = train(tmp_path, *TINY, "method=[mcp]", "dataset.held_out=[]")
     assert "Outlier detection was not measured" in run.text
     assert run.results["mcp", "", "known_kept"] == pytest.approx(0.95, abs=0.06)
-    assert not math.isnan(run.results["mcp", "", "ece"])
+    records = np.load(run.out / "records/mcp.npy")
+    gaps = (records["label"] == records["truth"]) - records["confidence"]
+    bins = (15 * records["confidence"]).astype(int).clip(max=14)
+    ece = abs(np.bincount(bins, gaps)).sum() / len(gaps)
+    assert run.results["mcp", "", "ece"] == pytest.approx(ece, abs=1e-4)
 
 
 def test_a_trunks_features_are_computed_once_and_again_if_damaged(tmp_path):
@@ -188,28 +203,35 @@ def public_data(tmp_path_factory):
     return top
 
 
+def smoke(name):
+    return f"+experiment={name}", "+budget=smoke", "bootstrap=2", "ensemble_size=2"
+
+
+def released_keys(release, name):
+    return json.loads((release / "experiment_keys.json").read_text())[name]
+
+
+@pytest.mark.xdist_group("public")
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_experiment_plans_the_members_of_0_2_0(name, public_data, released_0_2, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)  # The release's keys are float32's.
+    assert planned_keys(public_data, *smoke(name)) == released_keys(released_0_2, name)
+
+
 @pytest.mark.xdist_group("public")
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_experiment_runs_at_the_smoke_budget(name, public_data, released):
-    run = train(
-        public_data,
-        f"+experiment={name}",
-        "+budget=smoke",
-        "bootstrap=2",
-        "ensemble_size=2",
-        "recipe.one_vs_all_decay=null",  # The changelog's way to reuse 0.1.0's members.
-        out=name,
-    )
+    as_then = "recipe.one_vs_all_decay=null"  # The changelog's way to reuse 0.1.0's members.
+    run = train(public_data, *smoke(name), as_then, out=name)
     keys = sorted(member["key"] for member in run.record["members"])
     if name not in ("camvid_fast", "sine_abstention"):  # Their trunk and images have changed.
-        assert keys == json.loads((released / "experiment_keys.json").read_text()).get(name, keys)
+        assert keys == released_keys(released, name)
     assert "smoke budget" in (run.out / "report.html").read_text()
     assert sorted(run.record["figures"]) == sorted(
         path.name for path in run.out.glob("figures/*.png")
     )
     for method in composed(f"+experiment={name}").get("method", {}):
-        assert 0 <= run.results[method, "", "accuracy"] <= 1
-        assert all(0 <= run.results[method, s, "auroc"] <= 1 for s in run.record["outlier_sets"])
+        assert_results_follow_from_the_records(run, method)
 
 
 @pytest.mark.xdist_group("public")

@@ -28,6 +28,10 @@ def certainties(folder):
     return np.array([float(row["certainty"]) for row in read_csv(folder / "predictions.csv")])
 
 
+def column(folder, name):
+    return np.array([row[name] for row in read_csv(folder / "predictions.csv")])
+
+
 def test_a_copied_model_predicts_without_torch_or_telemetry_as_it_does_with_torch(
     trunk_run, tmp_path
 ):
@@ -39,6 +43,7 @@ def test_a_copied_model_predicts_without_torch_or_telemetry_as_it_does_with_torc
     for index, size in enumerate([(16, 16), (9, 40), (300, 200)]):
         fake_data.save(fake_data.scene(index, [0], size)[0], tmp_path / f"in/{index}.jpg")
     shutil.copytree(trunk_run.out.parent / "pets/test/green", "in/green")
+    fake_data.write_images(tmp_path / "in/noise", "noise", 5)
     program = (
         "import sys; from ovnni.cli.main import main; main(['predict', 'model', 'in', '--out', "
         "'fast']);print({'torch', 'openvino_telemetry'} & set(sys.modules))"
@@ -53,6 +58,29 @@ def test_a_copied_model_predicts_without_torch_or_telemetry_as_it_does_with_torc
     assert certainties(tmp_path / "alone") == pytest.approx(
         certainties(tmp_path / "fast")[2:3], abs=1e-4
     )
+
+    # The room above is for bf16, which may turn only answers that are close calls.
+    fast, exact = tmp_path / "fast", tmp_path / "exact"
+    margins = certainties(exact) - ovnni.load("model").threshold
+    is_clear, is_kept = abs(margins) > 0.15 + 0.05 * abs(certainties(exact)), margins > 0
+    assert set(column(exact, "unknown")[is_clear]) == {"True", "False"}
+    assert (column(fast, "unknown") == column(exact, "unknown"))[is_clear].all()
+    assert (column(fast, "label") == column(exact, "label"))[is_kept].all()
+
+
+@pytest.mark.xfail(reason="OpenVINO's fusing compiler changes a trunk's float32 features.")
+def test_without_bf16_the_graphs_give_torchs_answers_closely(trunk_run, tmp_path, monkeypatch):
+    shutil.copytree(trunk_run.out.parent / "pets/test/green", "in/green")
+    fake_data.write_images(tmp_path / "in/noise", "noise", 5)
+    monkeypatch.setattr(openvino().Core, "get_property", lambda *_: [])  # It has no capabilities.
+    fast, exact = tmp_path / "fast", tmp_path / "exact"
+    assert command("predict", trunk_run.out, "in", "--out", fast).status == 0
+    assert command("predict", trunk_run.out, "in", "--out", exact, "--float32").status == 0
+    for name in ("file", "label", "unknown"):
+        assert column(fast, name).tolist() == column(exact, name).tolist()
+    for name in ("certainty", "confidence"):
+        values = (column(folder, name).astype(float) for folder in (fast, exact))
+        np.testing.assert_allclose(*values, rtol=0, atol=1e-3)
 
 
 def test_graphs_do_not_outlive_an_edit_to_the_model(trunk_run, tmp_path):

@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score, jaccard_score, roc_auc_scor
 import ovnni
 from ovnni.data.images.reading import read_image
 from ovnni.methods import METHODS
-from running import PIXEL_METHODS, read_csv, stored_members
+from running import PIXEL_METHODS, assert_results_follow_from_the_records, read_csv, stored_members
 from running import ovnni as command
 
 IMAGE_METHODS = [*METHODS, "mcp_scaled", "ovnni_scaled"]
@@ -69,6 +69,7 @@ def test_predict_gives_evaluations_confidences_at_any_batch_size(method, image_r
         roc_auc_score(is_outlier, -records["certainty"])
     )
     assert (method, "noise", "auroc") in results
+    assert_results_follow_from_the_records(image_run, method)
 
 
 @pytest.mark.parametrize("method", PIXEL_METHODS)
