@@ -14,6 +14,7 @@ from ovnni.core.errors import OvnniError
 from ovnni.core.labels import OUTLIER, VOID
 from ovnni.core.prediction import Prediction
 from ovnni.metrics import Calibration, OutlierDetection, Undefined
+from ovnni.metrics.counting import count_cells
 from ovnni.metrics.outcomes import Outcomes
 from ovnni.metrics.per_image import PER_IMAGE, detection_per_image
 from ovnni.metrics.scoreboard import Scoreboard
@@ -216,6 +217,20 @@ def test_each_images_detection_equals_scikit_learn_for_ties_and_extremes(images,
             assert row == pytest.approx([*(expected[name] for name in PER_IMAGE), 1])
         else:
             assert row == [0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("device", scored_masks.DEVICES)
+@pytest.mark.parametrize("shape", [(0,), (7,), (1, 5000), (3, 7), (2, 3, 5000)])
+def test_each_rows_histogram_equals_numpys_without_the_negative_cells(device, shape):
+    draws = torch.Generator().manual_seed(0)
+    cells = torch.randint(-3, 5, shape, generator=draws, dtype=torch.int32)
+    weights = torch.rand(shape, generator=draws, dtype=torch.float64)
+    is_in_cell = cells.numpy()[..., None] == np.arange(5)
+    counts = count_cells(cells.to(device), 5).cpu()
+    sums = count_cells(cells.to(device), 5, weights.to(device)).cpu()
+    assert (counts.dtype, sums.dtype) == (torch.int64, torch.float64)
+    np.testing.assert_array_equal(counts, is_in_cell.sum(-2))
+    np.testing.assert_allclose(sums, (is_in_cell * weights.numpy()[..., None]).sum(-2))
 
 
 def evaluated_masks(device, monkeypatch, factor, pixels):

@@ -15,11 +15,17 @@ def count_cells(cells: Tensor, size: int, weights: Tensor | None = None) -> Tens
     GPU."""
     *leading, length = cells.shape
     rows, width, device = prod(leading), size + 1, cells.device
-    # Neighbouring pixels mostly fall in one cell, where a GPU's threads would have to queue up.
-    copies = 1 if cells.is_cpu else max(1, min(MAX_COPIES, length // (SAMPLES_PER_COUNTER * width)))
-    # Each row has `copies` histograms, whose first counter takes the negative indices.
-    indices = cells.reshape(rows, length).long().clamp(min=-1)
-    indices += torch.arange(1, 1 + rows * copies * width, copies * width, device=device)[:, None]
+    # The first counter of each histogram takes the negative indices.
+    indices = cells.reshape(rows, length).clamp(min=-1).add_(1)
+    if cells.is_cpu and rows == 1 and length:  # There, `bincount` is faster.
+        flat_weights = None if weights is None else weights.flatten()
+        return indices[0].bincount(flat_weights, width)[1:].view(*leading, size)
+
+    # Neighbouring pixels mostly fall in one cell, where a GPU's threads would have to queue up. So
+    # each row is spread over several copies of its histogram.
+    copies = max(1, min(MAX_COPIES, length // (SAMPLES_PER_COUNTER * width)))
+    row_starts = torch.arange(0, rows * copies * width, copies * width, device=device)
+    indices = indices + row_starts[:, None]
     if copies > 1:
         indices += torch.arange(length, device=device) % copies * width
     if weights is None:
