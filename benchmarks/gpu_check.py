@@ -11,10 +11,10 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).parents[1]
-TESTS = "tests/test_accelerators.py"
+TESTS = "tests/test_accelerators.py", "tests/test_metrics.py"
 WORKERS = "-n", "logical", "--maxprocesses=8", "--dist=worksteal"
 PARTS = {
-    "tests": (250, ["-m", "pytest", *WORKERS, "-q", "-rfEs", "--tb=line", "-Wignore", TESTS]),
+    "tests": (250, ["-m", "pytest", *WORKERS, "-q", "-rfEs", "--tb=line", "-Wignore", *TESTS]),
     "benchmarks/device.py": (210, ["benchmarks/device.py"]),
 }
 """Each one's seconds, and Python's arguments."""
