@@ -16,8 +16,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+import ovnni
 from ovnni.data.images.listing import find_images
-from ovnni.model.folders import model_folder, read_description
+from ovnni.model.folders import model_folder
 
 OVNNI = [str(Path(sys.executable).with_name("ovnni"))]
 PYTHON_API = """import sys, pathlib, ovnni
@@ -53,19 +54,14 @@ def steady_state(folder: Path, graph: Path, paths: list[Path]) -> None:
     """ONNX Runtime gets its images ready, in batches of 16; ovnni reads its own from the files."""
     import onnxruntime
 
-    from ovnni.model.backends.openvino import GraphClassifier
-
     onnxruntime.disable_telemetry_events()
-    description, seconds = read_description(folder), {}
-    height, width = description["preprocessing"]["size"]
+    model, seconds = ovnni.load(folder), {}
+    height, width = model.preprocessing.size
     pixels = np.stack([Image.open(path).convert("RGB").resize((width, height)) for path in paths])
     batches = np.split(pixels.transpose(0, 3, 1, 2).copy(), range(16, len(paths), 16))
-    session, classifier = (
-        onnxruntime.InferenceSession(graph),
-        GraphClassifier(folder, description, len(paths)),
-    )
+    session = onnxruntime.InferenceSession(graph)
     for name, work in {
-        "ovnni": lambda: list(classifier.answers(paths)),
+        "ovnni": lambda: model.predict(paths),
         "onnx": lambda: [session.run(None, {"images": batch}) for batch in batches],
     }.items():
         for _ in range(2):
@@ -80,8 +76,8 @@ def steady_state(folder: Path, graph: Path, paths: list[Path]) -> None:
 
 def main(run: Path, images: Path, labelled: Path | None, scratch: Path) -> None:
     folder = model_folder(run)
-    description = read_description(folder)
-    is_segmentation, size = description["is_segmentation"], description["preprocessing"]["size"]
+    model = ovnni.load(folder)
+    is_segmentation, size = model.task.has_masks, model.preprocessing.size
     inputs = write_inputs(find_images(images, []), scratch, 0.1 if is_segmentation else 1)
     plain = [sys.executable, Path(__file__).with_name("plain_predict.py")]
     for title, files in inputs.items():

@@ -18,10 +18,10 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from ovnni.core.member import Architecture, Recipe
-from ovnni.core.prediction_sets import FREE_RANKS, RANK_PENALTY, PredictionSets, true_standings
+from ovnni.core.prediction_sets import FREE_RANKS, RANK_PENALTY, PredictionSets, true_class_scores
 from ovnni.core.process import prepare_process
+from ovnni.data.corpus import DataSettings, Policy
 from ovnni.data.formats import folder
-from ovnni.data.plan import DataSettings
 from ovnni.data.residency import resident
 from ovnni.data.splits.assembly import assemble
 from ovnni.devices.hardware import Hardware
@@ -30,8 +30,8 @@ from ovnni.methods import METHODS
 from ovnni.store.members import Store
 from ovnni.training.job import TrainingContext, train_job
 from ovnni.training.plan import Job
+from ovnni.workflows.experiment import Experiment, PlannedRun
 from ovnni.workflows.fitting import fit
-from ovnni.workflows.train import Experiment, make_setup
 from timing import machine, seconds
 
 BATCH = 128
@@ -108,7 +108,7 @@ def compare_sets(logits: Tensor, labels: Tensor) -> None:
     }
     predictors = {"": predictor.SplitPredictor, "_by_class": predictor.ClassConditionalPredictor}
     arrays = logits.numpy(), np.zeros(len(labels))
-    calibration = true_standings(*arrays, labels.numpy())[::2]
+    calibration = true_class_scores(*arrays, labels.numpy())[::2]
     for name, function in scores.items():
         for ending, kind in predictors.items():
             theirs = kind(function)
@@ -122,13 +122,10 @@ def compare_sets(logits: Tensor, labels: Tensor) -> None:
 def main(images: Path, side: int, limit: int, store: Store) -> None:
     corpus = folder.load(str(images), near_copies=False)
     settings = DataSettings(corpus.classes[-2:], size=(side, side), pixels="imagenet", limit=limit)
-    benchmark = assemble(corpus, settings)
-    preprocessing, device = benchmark.preprocessing, torch.device("cpu")
-    splits = {
-        role: resident(getattr(benchmark, role), preprocessing, device)
-        for role in ("train", "validation", "test")
-    }
-    benchmark = replace(benchmark, census=None, **splits)
+    plan = assemble(corpus, settings)
+    preprocessing, device = plan.preprocessing, torch.device("cpu")
+    splits = {role: resident(split, preprocessing, device) for role, split in plan.splits.items()}
+    plan = replace(plan, policy=Policy(), **splits)
     train, test = (
         preprocessing.normalise(preprocessing.resize(splits[role].images))
         for role in ("train", "test")
@@ -138,7 +135,7 @@ def main(images: Path, side: int, limit: int, store: Store) -> None:
     encoder = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     features = through(encoder, train), through(encoder, test)
     regression = LogisticRegression(C=0.1, max_iter=1000).fit(features[0], labels)
-    head = nn.Linear(encoder.num_features, len(benchmark.classes))
+    head = nn.Linear(encoder.num_features, len(plan.classes))
     head.weight.copy_(torch.tensor(regression.coef_))
     head.bias.copy_(torch.tensor(regression.intercept_))
 
@@ -148,18 +145,18 @@ def main(images: Path, side: int, limit: int, store: Store) -> None:
         "trained:network", factory=lambda outputs: deepcopy(nn.Sequential(encoder, head))
     )
     experiment = Experiment(
-        benchmark=benchmark, methods=methods, architecture=None, trained=network, recipe=Recipe()
+        plan=plan, methods=methods, architecture=None, trained=network, recipe=Recipe()
     )
-    setup = make_setup(experiment, Hardware("cpu"))
-    train_job(Job((setup.given,)), TrainingContext(benchmark, Runner(device, store)))
+    run = PlannedRun.of(experiment, Hardware("cpu"))
+    train_job(Job((run.setup.given,)), TrainingContext(run.all_data, Runner(device, store)))
 
     def our_scores(methods) -> dict[str, Tensor]:
-        runner = Runner(device, store)
-        predictors, parts = fit(methods, setup, runner), []
-        for batch in runner.batches(benchmark.test, preprocessing, predictors.values()):
+        runner, parts = Runner(device, store), []
+        rules = fit({name: (method, run.setup) for name, method in methods.items()}, runner)
+        for batch in runner.batches(plan.test, preprocessing, rules.values()):
             with batch.sharing():
-                parts.append([each.rule(batch.inputs).certainty for each in predictors.values()])
-        return dict(zip(predictors, map(torch.cat, zip(*parts, strict=True)), strict=True))
+                parts.append([rule(batch.inputs).certainty for rule in rules.values()])
+        return dict(zip(rules, map(torch.cat, zip(*parts, strict=True)), strict=True))
 
     def their_cached_scores() -> dict[str, Tensor]:
         of_train, of_test = through(encoder, train), through(encoder, test)

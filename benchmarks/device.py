@@ -14,16 +14,17 @@ from ovnni.core.labels import OUTLIER
 from ovnni.core.member import Architecture, Member, Recipe
 from ovnni.core.preprocessing import PIXEL_SCALES, Preprocessing
 from ovnni.core.process import prepare_process
-from ovnni.data.plan import DataPlan
+from ovnni.data.plan import ScoredSets, TrainingData
 from ovnni.data.split import Split
 from ovnni.devices.hardware import Hardware
 from ovnni.evaluation.loop import evaluate
 from ovnni.features.runner import Runner
 from ovnni.methods import Setup
 from ovnni.methods.ensembles import EnsembleRule
-from ovnni.model.predictor import Predictor
+from ovnni.model.model import Model
 from ovnni.networks.factory import build
 from ovnni.store.members import Store
+from ovnni.tasks.segment import SEGMENT
 from ovnni.training.job import TrainingContext
 from ovnni.training.plan import make_plan
 from ovnni.training.scheduler import train
@@ -34,17 +35,16 @@ DEVICE = HARDWARE.device()
 SCALE = 1 if DEVICE.type == "cpu" else 8
 
 
-def generated(count: int, shape: tuple[int, int, int], grid: tuple[int, ...]) -> DataPlan:
+def generated(count: int, shape: tuple[int, int, int], grid: tuple[int, ...]) -> TrainingData:
     split = Split(
         torch.randint(256, (count, *shape), dtype=torch.uint8), torch.randint(10, (count, *grid))
     )
     preprocessing = Preprocessing(shape[0], shape[1:], *PIXEL_SCALES["unit"])
-    nothing, two = split[torch.arange(0)], split[torch.arange(2)]
-    return DataPlan("generated", tuple("0123456789"), split, nothing, two, split, {}, preprocessing)
+    return TrainingData("generated", tuple("0123456789"), preprocessing, split, split.emptied())
 
 
-def plain_training(members: list[Member], benchmark: DataPlan) -> None:
-    images, labels = benchmark.train.images.to(DEVICE), benchmark.train.labels.to(DEVICE)
+def plain_training(members: list[Member], data: TrainingData) -> None:
+    images, labels = data.train.images.to(DEVICE), data.train.labels.to(DEVICE)
     for member in members:
         network = build(member.blueprint).to(DEVICE, memory_format=torch.contiguous_format)
         optimizer = torch.optim.Adam(network.parameters())
@@ -61,42 +61,38 @@ def compare(title: str, product: float, plain: float) -> None:
     )
 
 
-def training(title: str, members: list[Member], benchmark: DataPlan) -> None:
-    product = seconds(lambda: train_afresh(members, benchmark, DEVICE), 2)
-    compare(title, product, seconds(lambda: plain_training(members, benchmark), 2))
+def training(title: str, members: list[Member], data: TrainingData) -> None:
+    product = seconds(lambda: train_afresh(members, data, DEVICE), 2)
+    compare(title, product, seconds(lambda: plain_training(members, data), 2))
 
 
-def nine_enets(benchmark: DataPlan, recipe: Recipe) -> None:
+def nine_enets(data: TrainingData, recipe: Recipe) -> None:
     """An all-vs-all ENet and eight one-vs-all ones, as a run trains them. The plain loop's time is
     nine times that of one."""
-    setup = Setup(benchmark, Architecture("enet"), recipe)
+    setup = Setup(data, Architecture("enet"), recipe)
     members = [setup.all_vs_all(), *setup.one_vs_all()[:8]]
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder))
         plan = make_plan(members, store, HARDWARE)
-        product = seconds(lambda: train(plan, TrainingContext(benchmark, Runner(DEVICE, store))))
-    plain_training([replace(members[0], recipe=replace(recipe, epochs=1))], benchmark)
-    plain = 9 * seconds(lambda: plain_training(members[:1], benchmark))
+        product = seconds(lambda: train(plan, TrainingContext([data], Runner(DEVICE, store))))
+    plain_training([replace(members[0], recipe=replace(recipe, epochs=1))], data)
+    plain = 9 * seconds(lambda: plain_training(members[:1], data))
     at_once = max(len(job.members) for job in plan.jobs)
     compare(f"nine ENets of {recipe.epochs} epochs, up to {at_once} at once", product, plain)
 
 
 @torch.no_grad()
-def pixel_evaluation(member: Member, benchmark: DataPlan) -> None:
+def pixel_evaluation(member: Member, data: TrainingData) -> None:
     test = replace(
-        benchmark.test,
-        labels=benchmark.test.labels.masked_fill(benchmark.test.labels == 9, OUTLIER),
+        data.train, labels=data.train.labels.masked_fill(data.train.labels == 9, OUTLIER)
     )
-    benchmark, network = (
-        replace(benchmark, test=test, has_held_out=True),
-        build(member.blueprint).to(DEVICE).eval(),
-    )
-    predictor = Predictor(
-        EnsembleRule([network]),
-        benchmark.preprocessing,
-        benchmark.classes,
+    scored, network = ScoredSets(test, has_held_out=True), build(member.blueprint).to(DEVICE).eval()
+    model = Model(
         method="mcp",
-        is_segmentation=True,
+        task=SEGMENT,
+        classes=data.classes,
+        preprocessing=data.preprocessing,
+        weights=EnsembleRule([network]),
     )
 
     def plain(batch_size: int) -> None:
@@ -109,7 +105,7 @@ def pixel_evaluation(member: Member, benchmark: DataPlan) -> None:
         for metric in metrics:
             metric.compute()
 
-    product = seconds(lambda: evaluate({"mcp": predictor}, benchmark.scored, Runner(DEVICE)), 3)
+    product = seconds(lambda: evaluate({"mcp": model}, scored, Runner(DEVICE)), 3)
     for batch_size in sorted({3, 3 * SCALE}):  # Ours takes 3 images on a CPU, and 24 on a big GPU.
         compare(
             f"all pixel metrics on {len(test)} images (plain: AUROC and AUPR, batch {batch_size})",

@@ -15,40 +15,40 @@ from ovnni.cli.train import resolve
 from ovnni.core.process import prepare_process
 from ovnni.devices.hardware import Hardware
 from ovnni.features.runner import Runner
-from ovnni.methods import Method, Setup
 from ovnni.store.members import Store
 from ovnni.training.job import TrainingContext, train_job
 from ovnni.training.plan import Job
-from ovnni.workflows.fitting import fit
-from ovnni.workflows.train import make_setup
+from ovnni.workflows.experiment import PlannedRun
+from ovnni.workflows.fitting import make_models
 from timing import machine, seconds
 
 
-def added_costs(method: Method, setup: Setup, context: TrainingContext) -> tuple[float, float]:
+def added_costs(name: str, run: PlannedRun, context: TrainingContext) -> tuple[float, float]:
     """Seconds to train the method's head and fit its rule, and to predict one image."""
-    benchmark, runner, started = setup.benchmark, context.runner, time.perf_counter()
-    train_job(Job(tuple(method.members(setup))), context)
-    predictor = fit({"method": method}, setup, runner)["method"]
+    planned, plan, runner = run.methods[name], run.plan, context.runner
+    started = time.perf_counter()
+    train_job(Job(tuple(planned.members)), context)
+    model = make_models({name: planned}, plan, runner, keep=0.95)[name]
     training = time.perf_counter() - started
-    image = benchmark.test.read_images(torch.arange(1), benchmark.preprocessing).to(runner.device)
+    image = plan.test.read_images(torch.arange(1), plan.preprocessing).to(runner.device)
     with torch.no_grad():
-        return training, seconds(lambda: predictor(image), 6)
+        return training, seconds(lambda: model(image), 6)
 
 
 def main(folder: Path) -> None:
     with initialize_config_dir(str(CONF), version_base="1.3"):
         config = compose("config", ["+experiment=camvid_fast", *sys.argv[1:]])
     experiment, hardware = read_experiment(resolve(config, "", [])), Hardware()
-    setup = make_setup(experiment, hardware)
-    benchmark, runner = setup.benchmark, Runner(hardware.device(), Store(folder))
-    context = TrainingContext(benchmark, runner)
-    train_job(Job((setup.trunk,)), context)
-    runner.features(setup.trunk, benchmark.validation, benchmark.preprocessing)
+    run, runner = PlannedRun.of(experiment, hardware), Runner(hardware.device(), Store(folder))
+    plan, member, context = run.plan, run.setup.trunk, TrainingContext(run.all_data, runner)
+    train_job(Job((member,)), context)
+    for split in (plan.validation, plan.calibration):
+        runner.features(member, split, plan.preprocessing)
 
-    trunk = seconds(lambda: runner.features(setup.trunk, benchmark.train, benchmark.preprocessing))
-    print(f"{machine()}; {len(setup.benchmark.train)} frames: trunk {trunk:.1f} s")
+    trunk = seconds(lambda: runner.features(member, plan.train, plan.preprocessing))
+    print(f"{machine()}; {len(plan.train)} frames: trunk {trunk:.1f} s")
     names = "mcp", "mcp", "fast_ovnni"  # The first pays for Lightning's first use.
-    _, one, fast = (added_costs(experiment.methods[name], setup, context) for name in names)
+    _, one, fast = (added_costs(name, run, context) for name in names)
     training = (trunk + fast[0]) / (trunk + one[0])
     print(f"training: {fast[0]:.1f} s against {one[0]:.1f} s more, {training:.2f} times in all")
     print(f"inference: {fast[1]:.3f} s against {one[1]:.3f} s, {fast[1] / one[1]:.2f} times")

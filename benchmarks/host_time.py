@@ -22,7 +22,7 @@ from ovnni.data.augmentation import draw_views
 from ovnni.data.residency import resident
 from ovnni.data.split import Split
 from ovnni.training.batches import Images
-from ovnni.workflows.train import Experiment
+from ovnni.workflows.experiment import Experiment
 from timing import machine
 
 
@@ -51,7 +51,7 @@ def write_stand_in(camvid: Split, top: Path) -> None:
 
 
 def report(name: str, run: Experiment) -> None:
-    train, preprocessing, recipe = run.benchmark.train, run.benchmark.preprocessing, run.recipe
+    train, preprocessing, recipe = run.plan.train, run.plan.preprocessing, run.recipe
     decoded = resident(train, preprocessing, torch.device("cpu"))
     milliseconds = []
     for split in (decoded, train):
@@ -72,7 +72,7 @@ def main(data: Path) -> None:
         name = "StreetHazards"
         if not (data / name).exists():
             data, name = Path(folder), f"{name}, stood in for"
-            write_stand_in(camvid.benchmark.train, data)
+            write_stand_in(camvid.plan.train, data)
         report(name, experiment("streethazards", data, "dataset.limit=100"))
 
 

@@ -14,47 +14,44 @@ from fields import read_tasks
 from ovnni.cli.known_settings import CONF
 from ovnni.cli.settings import read_experiment
 from ovnni.cli.train import resolve
+from ovnni.core.labels import OUTLIER
 from ovnni.core.process import prepare_process
 from ovnni.data.split import Split
 from ovnni.devices.hardware import Hardware
+from ovnni.features import sampling
 from ovnni.features.runner import Runner
-from ovnni.methods import Setup
 from ovnni.methods.evidence import fit_regression, kernel
-from ovnni.model.calibration import with_threshold
 from ovnni.review.doubtful_labels import label_doubts
 from ovnni.review.suggestions import suggest
 from ovnni.store.members import Store
 from ovnni.training.job import TrainingContext
 from ovnni.training.plan import make_plan
 from ovnni.training.scheduler import train
-from ovnni.workflows.fitting import fit
+from ovnni.workflows.experiment import PlannedRun
+from ovnni.workflows.fitting import make_models
 from ovnni.workflows.suggest import score_pool, training_embeddings
-from ovnni.workflows.train import make_setup
 
 LABELLED, PICKS, FLIPPED, FLAGGED = 5, 20, 0.05, 0.1
 
 
 def scored_pool(experiment, labelled: Split, pool: Split, known: list[int], runner: Runner):
     """What a default model from the labelled images makes of the pool."""
-    labels = [
-        known.index(j) if j in known else -2 for j in range(len(experiment.benchmark.classes))
-    ]
-    labelled, nothing = labelled.relabelled(labels), labelled[torch.arange(0)]
-    classes = tuple(experiment.benchmark.classes[j] for j in known)
+    plan = experiment.plan
+    labelled = labelled.relabelled(
+        [known.index(j) if j in known else OUTLIER for j in range(len(plan.classes))]
+    )
     few = replace(
-        experiment.benchmark,
-        classes=classes,
+        plan,
+        classes=tuple(plan.classes[j] for j in known),
         train=labelled,
-        validation=nothing,
-        calibration=nothing,
+        validation=labelled.emptied(),
+        calibration=labelled.emptied(),
     )
-    setup: Setup = make_setup(replace(experiment, benchmark=few), Hardware())
-    setups = [setup, *setup.folds]
-    context = TrainingContext(
-        setup.benchmark, runner, other_benchmarks=[each.benchmark for each in setups]
-    )
-    train(make_plan([each.all_vs_all() for each in setups], runner.store), context)
-    model = with_threshold(fit(experiment.methods, setup, runner)["kernel_ovnni"], 0.95)
+    run = PlannedRun.of(replace(experiment, plan=few), Hardware())
+    planned = run.methods["kernel_ovnni"]
+    members = [*planned.members, *planned.members_of_folds]
+    train(make_plan(members, runner.store), TrainingContext(run.all_data, runner))
+    model = make_models(run.methods, run.plan, runner, keep=0.95)["kernel_ovnni"]
     embeddings, certainty, _ = score_pool(model, pool, runner)
     return model, embeddings, certainty
 
@@ -72,10 +69,10 @@ def accuracy(features: Tensor, labels: Tensor, queries: Tensor, truth: Tensor) -
 def one_seed(
     experiment, missing: list[int], is_tuning: bool, runner: Runner, seed: int
 ) -> list[float]:
-    benchmark, draws = experiment.benchmark, torch.Generator().manual_seed(seed)
-    images = Split.joined([benchmark.train, benchmark.validation, benchmark.calibration])
+    plan, draws = experiment.plan, torch.Generator().manual_seed(seed)
+    images = Split.joined([plan.train, plan.validation, plan.calibration])
     images = images[torch.randperm(len(images), generator=draws)]
-    classes = len(benchmark.classes)
+    classes = len(plan.classes)
     known = [j for j in range(classes) if j not in missing]
     first = torch.cat([(images.labels == j).nonzero()[:LABELLED, 0] for j in known])
     rest = torch.tensor(sorted(set(range(len(images))) - set(first.tolist())))
@@ -83,12 +80,12 @@ def one_seed(
     model, embeddings, certainty = scored_pool(experiment, labelled, pool, known, runner)
 
     def features(split: Split) -> Tensor:
-        return runner.embeddings(model.main_network, split, model.preprocessing)
+        return sampling.embeddings(runner, model.module.main_network, split, model.preprocessing)
 
     def outcome(order: Tensor) -> tuple[int, float]:
         grown, scored = (
             Split.joined([labelled, pool[order[:PICKS]]]),
-            pool if is_tuning else benchmark.test,
+            pool if is_tuning else plan.test,
         )
         right = accuracy(features(grown), grown.labels, features(scored), scored.labels)
         return picks_until_both(pool.labels[order], missing), right
@@ -136,7 +133,7 @@ def main() -> None:
                 resolve(compose("config", [*overrides, "trunk.adapt=null"]), "", [])
             )
         names = task["held_out"].split()[:2]
-        missing = [experiment.benchmark.classes.index(name) for name in names]
+        missing = [experiment.plan.classes.index(name) for name in names]
         runner = Runner(Hardware().device(), Store(options.store))
         rows.append(
             np.mean(

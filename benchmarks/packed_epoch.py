@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from ovnni.core.member import Architecture, Recipe
 from ovnni.core.process import prepare_process
+from ovnni.data.corpus import DataSettings
 from ovnni.data.formats import mnist
-from ovnni.data.plan import DataSettings
 from ovnni.data.splits.assembly import assemble
 from ovnni.methods import Setup
 from timing import machine, megabytes, seconds, train_afresh
@@ -64,17 +64,14 @@ def main() -> None:
         from torch_uncertainty.datamodules import MNISTDataModule
     prepare_process()
     corpus = mnist.load(data, cache="")
-    benchmark = replace(
-        assemble(corpus, DataSettings()),
-        train=corpus.train,
-        validation=corpus.train[torch.arange(0)],
-    )
-    members = Setup(benchmark, Architecture("mlp"), Recipe(EPOCHS, BATCH)).ensemble(MEMBERS)
+    drawn = assemble(corpus, DataSettings()).training
+    training = replace(drawn, train=corpus.train, validation=corpus.train.emptied())
+    members = Setup(training, Architecture("mlp"), Recipe(EPOCHS, BATCH)).ensemble(MEMBERS)
 
     rates, times = [], []
     for _ in range(3):
         rates.append(product_rate())
-        times.append(seconds(lambda: train_afresh(members, benchmark, torch.device("cpu"))))
+        times.append(seconds(lambda: train_afresh(members, training, torch.device("cpu"))))
     limit, ours = FLOPS_PER_EPOCH / max(rates), min(times) / EPOCHS
     print(f"{machine()}\nmatrix-product limit: {limit:.2f} s an epoch")
     print(f"ovnni: {ours:.2f} s, {limit / ours:.0%} of that rate; peak memory {megabytes():.0f} MB")

@@ -11,7 +11,7 @@ from sklearn import metrics as exact
 from torchmetrics.classification import BinaryAUROC
 
 import ovnni
-from ovnni.cli.settings import read_benchmark
+from ovnni.cli.settings import read_plan
 from ovnni.core.labels import OUTLIER, VOID
 from ovnni.metrics import Calibration, OutlierDetection
 from ovnni.report.run_record import RunRecord
@@ -74,9 +74,9 @@ def speed() -> None:
 @torch.no_grad()
 def real_scores(run: Path) -> None:
     record = RunRecord.load(run)
-    test = read_benchmark(OmegaConf.to_container(OmegaConf.load(run / "config.yaml").dataset)).test
+    test = read_plan(OmegaConf.to_container(OmegaConf.load(run / "config.yaml").dataset)).test
     for method in record.costs:
-        predictor, scores, labels = ovnni.load(run / "models" / method), [], []
+        predictor, scores, labels = ovnni.load(run / "models" / method).module, [], []
         for index in torch.arange(len(test)).split(1):
             (mask,) = test.read_truth(index)
             prediction = predictor.finish(predictor.scores(test.read_images(index)), mask.shape)

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from ovnni.core.member import Member
-from ovnni.data.plan import DataPlan
+from ovnni.data.plan import TrainingData
 from ovnni.features.runner import Runner
 from ovnni.store.members import Store
 from ovnni.training.job import TrainingContext, train_job
@@ -30,11 +30,11 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return min(times)
 
 
-def train_afresh(members: list[Member], benchmark: DataPlan, device: torch.device) -> None:
+def train_afresh(members: list[Member], data: TrainingData, device: torch.device) -> None:
     """The real path: Lightning, a checkpoint after each epoch, and the store."""
     with tempfile.TemporaryDirectory() as folder:
         assert not train_job(
-            Job(tuple(members)), TrainingContext(benchmark, Runner(device, Store(Path(folder))))
+            Job(tuple(members)), TrainingContext([data], Runner(device, Store(Path(folder))))
         )
 
 

@@ -34,7 +34,7 @@ dataset:
   size: null # The networks' input [height, width], or one side for that area in the images' shape.
   pixels: signed # unit, signed or imagenet. Pretrained timm weights bring their own.
   limit: null # Images to use of each split.
-  development: false # Score on validation images, for tuning.
+  development: false # For tuning: score a split of its own, and leave the test images unread.
   split_seed: 0
 
 # Deviations of the initial weights of sine and large-init members. null is sqrt(2 / fan-in).

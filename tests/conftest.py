@@ -58,6 +58,12 @@ def with_figures(monkeypatch):
     monkeypatch.setenv(shortcuts.DRAW_ALL, "1")
 
 
+@pytest.fixture
+def without_bf16(monkeypatch):
+    """As the releases' files were written. An adapted trunk's key names its precision."""
+    monkeypatch.setattr("torch.cpu.get_capabilities", dict)
+
+
 def unpacked_release(version, tmp_path_factory):
     """What that version stored. released/write.py made it."""
     folder = tmp_path_factory.mktemp("released")

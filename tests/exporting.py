@@ -7,8 +7,6 @@ import ovnni
 from ovnni.networks.encoder import in_float32
 from running import ovnni as command
 
-onnxruntime.disable_telemetry_events()
-
 
 def assert_onnx_agrees(model, tmp_path, *flags):
     outcome = command("export", model, "--onnx", tmp_path / "model.onnx", "--allow-imports", *flags)
@@ -30,7 +28,7 @@ def batches(own_size, *, is_fixed):
 
 def assert_same_answers(outputs, predictor, images):
     label, confidence, unknown, certainty, log_scores = outputs
-    with in_float32(predictor), torch.no_grad():
+    with in_float32(predictor.module), torch.no_grad():
         expected = predictor(images)
     np.testing.assert_allclose(confidence, expected.confidence, rtol=0, atol=5e-4)
     assert (label == expected.label.numpy()).mean() > 0.999

@@ -10,11 +10,14 @@ from ovnni.core.labels import OUTLIER, VOID
 from ovnni.core.preprocessing import Preprocessing
 from ovnni.core.process import quiet_lightning
 from ovnni.data.plan import ScoredSets
-from ovnni.data.split import Lazy, Split
+from ovnni.data.samples import Samples
+from ovnni.data.split import Split
 from ovnni.evaluation.loop import evaluate
 from ovnni.features.runner import Runner
 from ovnni.methods.ensembles import EnsembleRule
-from ovnni.model.predictor import Predictor
+from ovnni.model.calibration import Calibration
+from ovnni.model.model import Model
+from ovnni.tasks.segment import SEGMENT
 
 DEVICES = [
     "cpu",
@@ -43,19 +46,19 @@ def drawn(sizes):
 
 def evaluated(device, sizes=SIZES):
     images, masks, far = drawn(sizes)
-    predictor = Predictor(
-        EnsembleRule([torch.nn.Identity()]),
-        Preprocessing(3, INPUT, (0.0,), (DEVIATION,)),
-        "abc",
+    model = Model(
         method="mcp",
-        is_segmentation=True,
-        threshold=log(LEAST_CONFIDENCE / (1 - LEAST_CONFIDENCE)),
+        task=SEGMENT,
+        classes=tuple("abc"),
+        preprocessing=Preprocessing(3, INPUT, (0.0,), (DEVIATION,)),
+        weights=EnsembleRule([torch.nn.Identity()]),
+        calibration=Calibration(log(LEAST_CONFIDENCE / (1 - LEAST_CONFIDENCE))),
     )
-    test = Split(images, Lazy(torch.clone, masks))
+    test = Split(images, Samples.of(torch.clone, masks))
     data = ScoredSets(test, {"far": Split.of_outliers(far)}, has_held_out=True)
     runner = Runner(torch.device("cuda:0" if device == "cuda" else device))
     with quiet_lightning():
-        return evaluate({"mcp": predictor}, data, runner)["mcp"]
+        return evaluate({"mcp": model}, data, runner)["mcp"]
 
 
 def pixels():

@@ -15,6 +15,7 @@ from running import (
     SMALL_TRUNK,
     TINY,
     Crash,
+    assert_results_follow_from_the_records,
     crash_on_call,
     read_csv,
     stored_members,
@@ -52,7 +53,8 @@ def test_training_on_a_gpu_gives_nearly_the_cpus_results(compiled, tmp_path):
 def test_every_pixel_method_runs_on_a_gpu(tmp_path):
     fake_data.camvid(tmp_path / "data")
     run = train(tmp_path, "+experiment=camvid_table", "+budget=smoke", "trainer.accelerator=auto")
-    assert all(0 <= run.results[name, "held_out", "auroc"] <= 1 for name in run.record["costs"])
+    for method in run.record["costs"]:
+        assert_results_follow_from_the_records(run, method)
 
 
 @needs_accelerator

@@ -13,7 +13,8 @@ import fake_data
 import ovnni
 from ovnni.review.suggestions import suggest
 from ovnni.review.verdict import wilson_interval
-from ovnni.tasks.answers import BETWEEN, UNLIKE, Judge
+from ovnni.tasks.answers import ScoredImage
+from ovnni.tasks.classify import BETWEEN, CLASSIFY, UNLIKE
 from running import SMALL_TRUNK, Outcome, read_csv, train
 from running import ovnni as command
 
@@ -159,9 +160,10 @@ def test_an_old_model_works_as_far_as_it_can_and_says_what_it_lacks(released):
 
 
 def test_the_reason_for_unknown():
-    judge, torn, sure = Judge("abc", 0, 4), np.log([0.5, 0.49, 0.01]), np.log([0.98, 0.01, 0.01])
+    torn, sure = np.log([0.5, 0.49, 0.01]), np.log([0.98, 0.01, 0.01])
     reasons = [
-        judge.answer(*each, 0.5).reason for each in [(torn, 1), (torn, -1), (torn, -9), (sure, -1)]
+        CLASSIFY.answer(ScoredImage(0, 0.5, certainty, log_scores), "abc", 0, 4).reason
+        for log_scores, certainty in [(torn, 1), (torn, -1), (torn, -9), (sure, -1)]
     ]
     assert reasons == ["", BETWEEN, UNLIKE, UNLIKE]
 

@@ -13,7 +13,7 @@ from sklearn.metrics import average_precision_score, precision_recall_curve, roc
 import fake_data
 import ovnni
 from ovnni.core.labels import OUTLIER, VOID
-from ovnni.core.preprocessing import to_unit
+from ovnni.core.resizing import to_unit
 from ovnni.data.corruptions import CORRUPTIONS, STRENGTHS, corrupted
 from ovnni.data.formats import anomalies, openood
 from ovnni.data.images.reading import read_image
@@ -144,7 +144,9 @@ def test_cityscapes_runs_with_an_anomaly_set_and_shift(tmp_path):
         image = corrupted(
             to_unit(model.preprocessing.resize(read_image(path)[None]))[0], "jpeg", 5, index
         )
-        unknown = model.finish(model.scores(image[None]), mask.shape).unknown[0].numpy()
+        unknown = (
+            model.module.finish(model.module.scores(image[None]), mask.shape).unknown[0].numpy()
+        )
         kept += (~unknown[mask > 0]).tolist()
     assert run.results["sml", "", "shift_known_kept_jpeg_5"] == pytest.approx(fmean(kept), abs=2e-3)
 

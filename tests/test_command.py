@@ -43,10 +43,10 @@ def test_every_config_composes_into_an_experiment(group, name, monkeypatch):
     overrides += ["architecture.name=torch.nn:LazyLinear"] * (name == "custom")
     resolved = composed(*overrides)
     monkeypatch.setattr(
-        settings, "read_benchmark", lambda dataset: settings._imported(dataset["_target_"])
+        settings, "read_plan", lambda dataset: settings._imported(dataset["_target_"])
     )
     experiment = settings.read_experiment(resolved)
-    assert callable(experiment.benchmark)
+    assert callable(experiment.plan)
     assert settings.read_hardware(resolved).devices == 1
     if group == "method":
         assert experiment.methods == {name: METHODS[name]}

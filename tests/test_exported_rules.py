@@ -46,13 +46,15 @@ class AllModels(nn.Module):
 
     def __init__(self, models):
         super().__init__()
-        self.models, networks = nn.ModuleList(models), {}
+        self.models, networks = nn.ModuleList(model.module for model in models), {}
         for parent in list(self.modules()):
             for name, child in parent.named_children():
                 if isinstance(child, ovnni.Network):
                     weights = [tensor.numpy().tobytes() for tensor in child.state_dict().values()]
                     setattr(parent, name, networks.setdefault((child.name, *weights), child))
-        self.joined = models[0].changed(rule=AllRules(model.rule for model in models))
+        self.joined = ovnni.Predictor(
+            AllRules(model.rule for model in models), models[0].preprocessing, 0
+        )
 
     def forward(self, images):
         outputs = []
@@ -90,7 +92,7 @@ def test_onnx_runtime_agrees_for_every_kind_of_rule(run, request, subtests):
     exportable = {}
     for folder in kinds.values():
         model = ovnni.load(folder, allow_imports=True)
-        if any(getattr(rule, "why_not_exportable", "") for rule in model.modules()):
+        if any(getattr(rule, "why_not_exportable", "") for rule in model.rule.modules()):
             assert folder.name in ("odin", "mc_dropout")
         else:
             exportable[folder] = model
@@ -102,9 +104,9 @@ def test_onnx_runtime_agrees_for_every_kind_of_rule(run, request, subtests):
                 *scores, confidence = (
                     torch.tensor(outputs[f"{folder.name}.{name}"]) for name in OF_A_RULE
                 )
-                expected = model.rule.confidence(model.scores(images).certainty)
+                expected = model.rule.confidence(model.module.scores(images).certainty)
                 torch.testing.assert_close(confidence, expected, rtol=0, atol=5e-4)
-                prediction = model.finish(ovnni.Scores(*scores), images.shape[2:])
+                prediction = model.module.finish(ovnni.Scores(*scores), images.shape[2:])
                 answers = [getattr(prediction, name).detach().numpy() for name in OUTPUTS]
                 assert_same_answers(answers, model, images)
 

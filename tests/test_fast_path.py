@@ -13,7 +13,7 @@ from PIL import Image
 
 import fake_data
 import ovnni
-from ovnni.core.preprocessing import _resize_weights, resize_images
+from ovnni.core.resizing import _resize_weights, resize_images
 from ovnni.data.images import reading as images
 from ovnni.model import export
 from ovnni.model.backends.openvino import FLOAT32, openvino
@@ -68,7 +68,6 @@ def test_a_copied_model_predicts_without_torch_or_telemetry_as_it_does_with_torc
     assert (column(fast, "label") == column(exact, "label"))[is_kept].all()
 
 
-@pytest.mark.xfail(reason="OpenVINO's fusing compiler changes a trunk's float32 features.")
 def test_without_bf16_the_graphs_give_torchs_answers_closely(trunk_run, tmp_path, monkeypatch):
     shutil.copytree(trunk_run.out.parent / "pets/test/green", "in/green")
     fake_data.write_images(tmp_path / "in/noise", "noise", 5)
@@ -124,7 +123,7 @@ def test_training_and_predict_see_the_same_reduced_jpegs_and_a_rerun_checks_none
 
     examined, examine = [], checks._examine
     monkeypatch.setattr(
-        checks, "_examine", lambda *given: examined.append(given[-1]) or examine(*given)
+        checks, "_examine", lambda *given: examined.append(given[-1].source) or examine(*given)
     )
     assert train(tmp_path, *overrides, out="again").results == pytest.approx(
         run.results, nan_ok=True
@@ -158,7 +157,7 @@ def test_an_export_has_no_resize_node_and_gives_openvino_the_models_answers(flag
         .copy()
     )
     outputs = openvino().Core().compile_model("model.onnx", "CPU", FLOAT32)([pixels])
-    with in_float32(model):
+    with in_float32(model.module):
         expected = model(torch.from_numpy(pixels))
     for name in ("label", "unknown", "confidence", "certainty", "log_scores"):
         np.testing.assert_allclose(outputs[name], getattr(expected, name), 1e-3, 1e-3)

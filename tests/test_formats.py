@@ -12,8 +12,8 @@ from ovnni.core.errors import OvnniError
 from ovnni.core.labels import OUTLIER, VOID
 from ovnni.core.member import Augmentation
 from ovnni.data.augmentation import augment
+from ovnni.data.corpus import DataSettings
 from ovnni.data.formats import bdd, camvid, cifar, constructed, mnist, streethazards
-from ovnni.data.plan import DataSettings
 from ovnni.data.split import Split
 from ovnni.data.splits.assembly import assemble
 from running import train
@@ -82,15 +82,13 @@ def test_every_fault_in_masks_is_reported_at_once_before_training(tmp_path):
 
 def test_streethazards_labels_start_at_one_and_images_lose_their_fourth_channel(tmp_path):
     fake_data.streethazards(tmp_path)
-    benchmark = assemble(streethazards.load(tmp_path / "StreetHazards"), DataSettings())
+    plan = assemble(streethazards.load(tmp_path / "StreetHazards"), DataSettings())
     stored = np.array(Image.open(tmp_path / "StreetHazards/test/annotations/test/t6/0.png")).astype(
         int
     )
-    assert (
-        all_labels(benchmark.test)[1].numpy() == np.where(stored == 14, OUTLIER, stored - 1)
-    ).all()
-    assert (benchmark.preprocessing.channels, benchmark.classes[0]) == (3, "unlabeled")
-    assert benchmark.outlier_sets == ["held_out"]
+    assert (all_labels(plan.test)[1].numpy() == np.where(stored == 14, OUTLIER, stored - 1)).all()
+    assert (plan.preprocessing.channels, plan.classes[0]) == (3, "unlabeled")
+    assert plan.outlier_sets == ["held_out"]
 
 
 def test_bdd_moves_images_with_outliers_to_test_in_every_layout(tmp_path):
@@ -104,9 +102,9 @@ def test_bdd_moves_images_with_outliers_to_test_in_every_layout(tmp_path):
         root = fake_data.bdd(tmp_path / str(index), *layout)
         corpus = bdd.load(root, held_out)
         assert [len(split) for split in (corpus.train, corpus.validation, corpus.test)] == [4, 2, 2]
-        benchmark = assemble(corpus, DataSettings(held_out))
-        assert all_labels(benchmark.train).unique().tolist() == [VOID, *range(17)]
-        digests.add((benchmark.digest, benchmark.digest_of(benchmark.test)))
+        plan = assemble(corpus, DataSettings(held_out))
+        assert all_labels(plan.train).unique().tolist() == [VOID, *range(17)]
+        digests.add(plan.digest)
     assert len(digests) == 1
 
     (root / "images/10k/train/train0-0a1b.jpg").unlink()
@@ -142,11 +140,8 @@ def test_development_mode_uses_no_test_image_and_only_development_outliers(tmp_p
     )
     assert [len(final.outliers[name]) for name in sets] == [20, 60]
     assert [len(tuning.outliers[name]) for name in sets] == [10, 200]
-    assert (
-        len(torch.cat([tuning.test.images, final.test.images, final.train.images]).unique(dim=0))
-        == 260
-    )
-    assert tuning.digest == final.digest
+    images = torch.cat([split.images for split in (*tuning.splits.values(), final.test)])
+    assert len(images.unique(dim=0)) == len(images) == 260
     assert "empty.png is unreadable" in final.notes[0]
 
 

@@ -9,10 +9,10 @@ import torch
 from PIL import Image, ImageOps
 
 import fake_data
+from ovnni.data.corpus import DataSettings
 from ovnni.data.formats import folder
 from ovnni.data.images.decoding import upright_size
 from ovnni.data.images.reading import read_image
-from ovnni.data.plan import DataSettings
 from ovnni.data.splits.assembly import assemble
 from running import TINY, read_csv, train
 from running import ovnni as command
@@ -134,10 +134,8 @@ def test_thermal_images_share_one_range_that_only_training_images_set(kind, tmp_
             for index in range(6):
                 image = level + fake_data.draws(split, name, index).integers(0, 20, (8, 8))
                 fake_data.save(image.astype(kind), tmp_path / split / name / f"{index}.tif")
-    benchmark = assemble(folder.load(tmp_path), DataSettings())
-    assert benchmark.preprocessing.levels == (29_000, 30_019)
-    images = benchmark.train.read_images(
-        torch.arange(len(benchmark.train)), benchmark.preprocessing
-    )
-    assert images[benchmark.train.labels == 0].max() < 6
-    assert images[benchmark.train.labels == 1].min() > 249
+    plan = assemble(folder.load(tmp_path), DataSettings())
+    assert plan.preprocessing.levels == (29_000, 30_019)
+    images = plan.train.read_images(torch.arange(len(plan.train)), plan.preprocessing)
+    assert images[plan.train.labels == 0].max() < 6
+    assert images[plan.train.labels == 1].min() > 249

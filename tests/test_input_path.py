@@ -12,7 +12,8 @@ from ovnni.core.member import Augmentation
 from ovnni.core.preprocessing import PIXEL_SCALES, Preprocessing
 from ovnni.data.augmentation import augment
 from ovnni.data.residency import resident
-from ovnni.data.split import Split, image_files
+from ovnni.data.samples import image_files
+from ovnni.data.split import Split
 from ovnni.training.batches import Batches, Images
 
 CPU = torch.device("cpu")

@@ -7,16 +7,16 @@ import pytest
 
 import fake_data
 from ovnni.core.errors import OvnniError
+from ovnni.data.corpus import DataSettings
 from ovnni.data.formats import folder
-from ovnni.data.plan import DataSettings
 from ovnni.data.splits.assembly import assemble
 from running import ovnni as command
 
 
 def understood(root, **options):
-    benchmark = assemble(folder.load(root, **options), DataSettings(size=(8, 8)))
-    splits = benchmark.train, benchmark.validation, benchmark.calibration, benchmark.test
-    return benchmark.classes, [split.digest(None) for split in splits]
+    plan = assemble(folder.load(root, **options), DataSettings(size=(8, 8)))
+    splits = plan.train, plan.validation, plan.calibration, plan.test
+    return plan.classes, [split.digest(None) for split in splits]
 
 
 @pytest.fixture

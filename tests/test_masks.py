@@ -13,9 +13,9 @@ from pycocotools import mask as rle
 import fake_data
 from ovnni.core.errors import OvnniError
 from ovnni.core.labels import VOID
+from ovnni.data.corpus import DataSettings
 from ovnni.data.formats import mask_folder
 from ovnni.data.formats.voc import colour_of
-from ovnni.data.plan import DataSettings
 from ovnni.data.splits.assembly import assemble
 from running import ovnni as command
 
@@ -110,9 +110,9 @@ def test_255_among_two_classes_is_void_only_where_the_masks_or_the_user_say_so(t
     fake_data.save(255 * mask_of("train0", 2), first)
     with pytest.raises(OvnniError, match=r"train0\.png holds 0 and 255"):
         mask_folder.load(tmp_path)
-    assert VOID in mask_folder.load(tmp_path, void=255).train.labels.read(first)
+    assert VOID in mask_folder.load(tmp_path, void=255).train.read_truth(torch.tensor([0]))[0]
     fake_data.save(np.array([0, 1, 255], "u1")[mask_of("train1")], first.with_stem("train1"))
-    assert VOID in mask_folder.load(tmp_path).train.labels.read(first)
+    assert VOID in mask_folder.load(tmp_path).train.read_truth(torch.tensor([0]))[0]
 
 
 @pytest.mark.parametrize(

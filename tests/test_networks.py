@@ -65,11 +65,6 @@ def test_library_networks_build_by_name_without_a_download(name, options, shape)
     assert built(name, (3, 48, 80), **options)(torch.randn(2, 3, 48, 80)).shape == shape
 
 
-def test_a_size_that_would_misalign_a_transformers_map_is_refused():
-    with pytest.raises(OvnniError, match="multiples of 14"):
-        built("encoder", (3, 50, 56), 0, dense=True)
-
-
 @pytest.mark.parametrize("model", ["hf-hub:someone/resnet18", "local-dir:resnet18", "resnet1800"])
 def test_only_registered_timm_names_are_taken(model):
     with pytest.raises(OvnniError, match="Unknown timm model"):

@@ -5,15 +5,15 @@ import json
 import numpy as np
 import pytest
 
-from ovnni.core.prediction_sets import KINDS, PredictionSets, standings, true_standings
+from ovnni.core.prediction_sets import KINDS, PredictionSets, conformal_scores, true_class_scores
 from running import ovnni as command
 from running import read_csv
 
 
-def test_standings_and_the_quantile_by_hand():
+def test_conformal_scores_and_the_quantile_by_hand():
     log_p, halfway = np.log([[0.2, 0.7, 0.1]]), np.array([0.05])
     expected = [[0.2, 0.8, 2], [0.7, 0.35, 1], [0.1, 0.95, 3]]
-    np.testing.assert_allclose(standings(log_p, halfway)[0], expected)
+    np.testing.assert_allclose(conformal_scores(log_p, halfway)[0], expected)
     nine = np.array([[p, 1 - p, 3, 0] for p in np.arange(1, 10) / 10 + 0.05])
     assert PredictionSets(nine, 3, "lac", 0.8).limits == pytest.approx([0.75])
     assert PredictionSets(nine, 3, "raps", 0.9).limits == pytest.approx([0.86])
@@ -28,7 +28,7 @@ def test_sets_cover_as_asked_over_repeats_and_by_class_only_if_conditional(kind)
         labels = draws.choice(4, 1000, p=[0.4, 0.25, 0.2, 0.15])
         logits = draws.normal(size=(1000, 4)) + np.diag([3, 2, 2, 0.5])[labels]
         scores = logits, logits.max(1)
-        sets = PredictionSets(true_standings(*scores, labels)[:500], 4, kind, 0.9)
+        sets = PredictionSets(true_class_scores(*scores, labels)[:500], 4, kind, 0.9)
         is_in = sets(*scores)[np.arange(1000), labels][500:]
         covered.append([is_in.mean(), *(is_in[labels[500:] == j].mean() for j in range(4))])
     overall, *by_class = np.mean(covered, 0)

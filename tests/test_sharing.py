@@ -9,18 +9,18 @@ from torch import nn
 
 import fake_data
 import ovnni
+from ovnni.data.corpus import DataSettings
 from ovnni.data.formats import digits
-from ovnni.data.plan import DataSettings
 from ovnni.data.splits.assembly import assemble
 from ovnni.evaluation.loop import evaluate
 from ovnni.features.runner import Runner
 from ovnni.methods import METHODS, Setup
-from ovnni.model.calibration import calibrate
 from ovnni.store.members import Store
 from ovnni.training.job import TrainingContext
 from ovnni.training.plan import make_plan
 from ovnni.training.scheduler import train as train_members
-from ovnni.workflows.fitting import fit
+from ovnni.workflows.fitting import make_models
+from ovnni.workflows.preparation import plan_methods
 from running import ovnni as command
 from running import train
 
@@ -64,23 +64,27 @@ def test_adding_one_image_sends_one_image_through_a_frozen_trunk(tmp_path, monke
 
 
 def test_the_four_verbs_change_no_argument_and_a_predictor_owns_its_preprocessing(tmp_path):
-    benchmark = assemble(digits.load(), DataSettings(["9"], limit=400))
-    setup = Setup(benchmark, ovnni.Architecture("mlp"), ovnni.Recipe(5, 32))
+    plan = assemble(digits.load(), DataSettings(["9"], limit=400))
+    setup = Setup(plan.training, ovnni.Architecture("mlp"), ovnni.Recipe(5, 32))
     runner = Runner(torch.device("cpu"), Store(tmp_path))
-    train_members(make_plan([setup.all_vs_all()], runner.store), TrainingContext(benchmark, runner))
-    fitted = fit({"mcp": METHODS["mcp"]}, setup, runner)
-    loose, strict = (calibrate(fitted, benchmark.calibration, runner, keep) for keep in (0.9, 0.5))
-    assert fitted["mcp"].threshold < loose["mcp"].threshold < strict["mcp"].threshold
+    train_members(
+        make_plan([setup.all_vs_all()], runner.store), TrainingContext([setup.data], runner)
+    )
+    planned = plan_methods({"mcp": METHODS["mcp"]}, setup, plan)
+    loose, strict = (make_models(planned, plan, runner, keep)["mcp"] for keep in (0.9, 0.5))
+    threshold = loose.threshold
+    assert ovnni.calibrate(loose, keep=0.5).threshold == strict.threshold > threshold
+    assert loose.threshold == loose.module.threshold == threshold
 
-    inverted = replace(benchmark.preprocessing, deviation=(-0.5,))
-    predictors = {"loose": loose["mcp"], "inverted": loose["mcp"].changed(preprocessing=inverted)}
-    before = {name: each.clone() for name, each in loose["mcp"].state_dict().items()}
-    results = evaluate(predictors, benchmark.scored, Runner(torch.device("cpu")))
-    known = benchmark.test.labels >= 0
+    inverted = replace(plan.preprocessing, deviation=(-0.5,))
+    predictors = {"loose": loose, "inverted": replace(loose, preprocessing=inverted)}
+    before = {name: tensor.clone() for name, tensor in loose.module.state_dict().items()}
+    results = evaluate(predictors, plan.scored, Runner(torch.device("cpu")))
+    known = plan.test.labels >= 0
     for name, predictor in predictors.items():
-        is_right = predictor(benchmark.test.images).label == benchmark.test.labels
+        is_right = predictor(plan.test.images).label == plan.test.labels
         assert results[name].values["", "accuracy"] == pytest.approx(is_right[known].float().mean())
     assert (
         results["inverted"].values["", "accuracy"] < 0.5 < results["loose"].values["", "accuracy"]
     )
-    torch.testing.assert_close(loose["mcp"].state_dict(), before, rtol=0, atol=0)
+    torch.testing.assert_close(loose.module.state_dict(), before, rtol=0, atol=0)

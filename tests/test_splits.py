@@ -6,8 +6,8 @@ import torch
 
 import fake_data
 from ovnni.core.errors import OvnniError
+from ovnni.data.corpus import DataSettings
 from ovnni.data.formats import folder
-from ovnni.data.plan import DataSettings
 from ovnni.data.splits.assembly import assemble
 from ovnni.evaluation.intervals import resamples
 from running import ovnni as command
@@ -16,8 +16,8 @@ ROLES = ("train", "validation", "calibration", "test")
 
 
 def sides(root, **options):
-    benchmark = assemble(folder.load(root, **options), DataSettings())
-    return {path: role for role in ROLES for path in getattr(benchmark, role).sources}
+    plan = assemble(folder.load(root, **options), DataSettings())
+    return {path: role for role in ROLES for path in getattr(plan, role).sources}
 
 
 def roles_by_group(by_path, group_of):
@@ -77,9 +77,9 @@ def test_a_class_that_looks_alike_throughout_is_still_split_and_said_to(tmp_path
     for label in "ab":
         for frame in range(10):
             fake_data.save(shot(label, frame), tmp_path / label / f"{frame}.png")
-    benchmark = assemble(folder.load(tmp_path), DataSettings())
-    assert benchmark.test.labels.unique().tolist() == [0, 1]
-    assert "look alike" in benchmark.notes[0]
+    plan = assemble(folder.load(tmp_path), DataSettings())
+    assert plan.test.labels.unique().tolist() == [0, 1]
+    assert "look alike" in plan.notes[0]
 
 
 @pytest.mark.parametrize("way", ["subfolders", "pattern", "column"])
@@ -127,8 +127,8 @@ def test_names_join_frames_only_where_the_pictures_bear_them_out(are_clips, tmp_
         own = fake_data.texture(("own", label, clip, frame), (64, 64))
         pixels = (0.42 * shared + 0.58 * own).astype("u1")
         fake_data.save(pixels, tmp_path / "ab"[label] / f"take {clip}-frame{frame:03}.png")
-    benchmark = assemble(folder.load(tmp_path), DataSettings())
-    assert benchmark.census.group_sizes == ([4] * 20 if are_clips else [])
+    plan = assemble(folder.load(tmp_path), DataSettings())
+    assert plan.census.group_sizes == ([4] * 20 if are_clips else [])
 
     for number, path in enumerate(sorted(tmp_path.rglob("*.png"))):
         path.rename(path.with_name(f"{number}.png"))

@@ -11,7 +11,7 @@ from ovnni.core.prediction import Scores
 from ovnni.data.images.reading import read_image
 from ovnni.methods.adjustments import fit_class_levels, fit_confidence_map
 from ovnni.methods.rule import Rule
-from ovnni.model.calibration import threshold_for
+from ovnni.model.calibration import Calibration, effective_size, threshold_for
 from ovnni.training.watcher import Watcher
 from running import SMALL_TRUNK, stored_members, train
 from running import ovnni as command
@@ -29,7 +29,7 @@ ON_PETS = (
 
 @pytest.mark.parametrize(("count", "expected"), [(39, 1), (58, 1), (59, 2), (99, 4)])
 def test_the_conformal_rank(count, expected):
-    assert threshold_for(torch.randperm(count).float(), 0.95) == expected
+    assert threshold_for(torch.randperm(count).numpy(), 0.95) == expected
 
 
 @pytest.mark.parametrize("count", [8, 20, 45, 90])
@@ -41,7 +41,7 @@ def test_the_threshold_keeps_about_the_promised_share_at_any_size(count, tail):
         if tail == "normal"
         else -random.exponential(size=(1500, count))
     )
-    thresholds = np.array([threshold_for(torch.tensor(each), 0.95, count) for each in draws])
+    thresholds = np.array([threshold_for(row, 0.95, count) for row in draws])
     kept = norm.sf(thresholds) if tail == "normal" else expon.cdf(-thresholds)
     assert kept.mean() == pytest.approx(
         0.95, abs=0.005 if count > 38 else 0.06 if count < 10 else 0.02
@@ -51,10 +51,40 @@ def test_the_threshold_keeps_about_the_promised_share_at_any_size(count, tail):
 def test_one_odd_image_moves_neither_the_threshold_nor_the_confidence_much():
     certainty = torch.randn(25, generator=torch.manual_seed(0)).sort().values
     odd = torch.cat([torch.tensor([-40.0]), certainty[1:]])
-    assert threshold_for(odd, 0.95, 25) == threshold_for(certainty, 0.95, 25)
+    assert threshold_for(odd.numpy(), 0.95, 25) == threshold_for(certainty.numpy(), 0.95, 25)
     scores, labels = Scores(torch.tensor([[0.0, -1]]).expand(25, 2), odd), (odd < -30).long()
     confidence = fit_confidence_map(Rule(), scores, labels).adjust(scores).certainty.sigmoid()
     assert confidence[1:].min() > 0.85
+
+
+@pytest.mark.parametrize(("groups", "size"), [(3, 30), (14, 12), (16, 3)])
+@pytest.mark.parametrize("correlation", [0.05, 0.4])
+def test_the_threshold_neither_fails_new_groups_nor_lets_all_through(groups, size, correlation):
+    random, group = np.random.default_rng(0), np.arange(groups).repeat(size)
+    own = random.normal(size=(300, len(group))) * np.sqrt(1 - correlation)
+    shared = random.normal(size=(300, groups))[:, group] * np.sqrt(correlation)
+    thresholds = [Calibration.of(row, 0.95, groups=group).threshold for row in own + shared]
+    assert norm.sf(thresholds).mean() == pytest.approx(0.95, abs=0.012)
+
+
+def test_copies_of_one_photo_count_once():
+    certainty = np.random.default_rng(0).normal(size=40)
+    assert effective_size(certainty.repeat(5), np.arange(40).repeat(5)) in (40, 41)
+    assert effective_size(certainty, np.arange(40)) == 40
+
+
+@pytest.mark.parametrize(("shift", "scale"), [(0, 1), (-1.5, 1), (-1, 1.5)])
+def test_strangers_are_found_under_drift_and_clean_data_loses_hardly_any(shift, scale):
+    random, found, lost = np.random.default_rng(0), [], []
+    for _ in range(20):
+        held = Calibration.of(random.normal(size=240), 0.95)
+        known, strangers = (
+            random.normal(shift, scale, 120),
+            random.normal(shift - 4 * scale, 0.4, 12),
+        )
+        found.append(held.strangers_among(np.r_[known, strangers])[120:].mean())
+        lost.append(held.strangers_among(known).mean())
+    assert (np.mean(found) > 0.9, np.mean(lost) < 0.01) == (True, True)
 
 
 def test_the_confidence_map_recovers_true_probabilities():
@@ -92,7 +122,7 @@ def test_a_few_dozen_images_all_train_and_give_a_threshold_for_rare_classes_too(
     assert run.results["kernel_ovnni", "", "ece"] < 0.1
     assert "By class" in (run.out / "report.html").read_text()
     model = ovnni.load(run.out / "models/kernel_ovnni")
-    assert len(model.calibration_certainties) == 55
+    assert len(model.calibration.certainties) == 55
     assert model(torch.randint(256, (8, 3, 16, 16), dtype=torch.uint8)).unknown.all()
 
 

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 import fake_data
 from ovnni.core.labels import OUTLIER, VOID
 from ovnni.core.member import Architecture, Augmentation, Blueprint, Init, Member, Objective, Recipe
+from ovnni.data.corpus import DataSettings
 from ovnni.data.formats import digits, mask_folder
-from ovnni.data.plan import DataSettings
 from ovnni.data.splits.assembly import assemble
 from ovnni.features.runner import Runner
 from ovnni.methods import METHODS, Setup
@@ -37,14 +37,17 @@ EXACT = Recipe(epochs=2, batch_size=32, precision="float64", weight_decay=0.01, 
 
 
 def digit_setup(recipe=EXACT, held_out=(7, 8, 9), **options):
-    benchmark = assemble(digits.load(), DataSettings(held_out, limit=200))
+    plan = assemble(digits.load(), DataSettings(held_out, limit=200))
     return Setup(
-        benchmark, Architecture("mlp", {"hidden": [12, 10], **options}), recipe, Init(0.5, 0.001)
+        plan.training,
+        Architecture("mlp", {"hidden": [12, 10], **options}),
+        recipe,
+        Init(0.5, 0.001),
     )
 
 
 def context(setup, folder):
-    return TrainingContext(setup.benchmark, Runner(CPU, Store(folder)))
+    return TrainingContext([setup.data], Runner(CPU, Store(folder)))
 
 
 def module_and_batch(member, setup, folder):
@@ -101,9 +104,9 @@ def test_a_packed_member_equals_one_trained_alone(kind, tmp_path):
 
 def test_a_packed_member_equals_a_plain_pytorch_loop(tmp_path):
     setup = digit_setup(batch_norm=True)
-    members, benchmark = setup.ensemble(3), setup.benchmark
+    members, plan = setup.ensemble(3), setup.data
     network = initial_network(members[2], Store(tmp_path))
-    batches = Batches(Images(benchmark.train, benchmark.preprocessing), 32, Augmentation(), 0, CPU)
+    batches = Batches(Images(plan.train, plan.preprocessing), 32, Augmentation(), 0, CPU)
     optimizer = torch.optim.Adam(network.parameters(), 1e-3, weight_decay=0.01)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 2 * len(batches))
     for batches.epoch in range(2):
@@ -118,11 +121,11 @@ def test_a_packed_member_equals_a_plain_pytorch_loop(tmp_path):
 
 
 def test_an_epoch_uses_every_sample_once_and_has_no_tiny_batch():
-    benchmark = digit_setup().benchmark
-    train = benchmark.train[torch.arange(65)]
+    plan = digit_setup().data
+    train = plan.train[torch.arange(65)]
     batches = [
         images
-        for images, _ in Batches(Images(train, benchmark.preprocessing), 32, Augmentation(), 0, CPU)
+        for images, _ in Batches(Images(train, plan.preprocessing), 32, Augmentation(), 0, CPU)
     ]
     assert [len(batch) for batch in batches] == [22, 22, 21]
     assert torch.equal(torch.cat(batches).unique(dim=0), train.images.unique(dim=0))
@@ -194,10 +197,10 @@ def test_a_warm_start_takes_all_but_the_output_layer(tmp_path):
 @pytest.mark.parametrize("unlabelled", ["ignore", "negative"])
 def test_held_out_and_void_pixels_get_a_gradient_only_in_the_ablation(unlabelled, tmp_path):
     fake_data.mask_folders(tmp_path / "data")
-    benchmark = assemble(
+    plan = assemble(
         mask_folder.load(tmp_path / "data"), DataSettings(["blue"], unlabelled, (16, 24))
     )
-    setup = Setup(benchmark, Architecture("enet"), Recipe(1, 6, class_weights=True))
+    setup = Setup(plan.training, Architecture("enet"), Recipe(1, 6, class_weights=True))
     trained([setup.all_vs_all()], setup, tmp_path)
     names = ["ovnni", "ovnni_joint", "confidnet", "ovnni_heads", "sine_ensemble"]
     for member in {member for name in names for member in METHODS[name].members(setup)}:
@@ -213,21 +216,21 @@ def test_held_out_and_void_pixels_get_a_gradient_only_in_the_ablation(unlabelled
 
 
 def test_held_out_images_are_not_on_the_training_side():
-    benchmark = digit_setup().benchmark
-    for split in (benchmark.train, benchmark.validation, benchmark.calibration):
+    plan = assemble(digits.load(), DataSettings((7, 8, 9), limit=200))
+    for split in (plan.train, plan.validation, plan.calibration):
         assert split.labels.unique().tolist() == list(range(7))
-    splits = [benchmark.train, benchmark.validation, benchmark.calibration, benchmark.test]
+    splits = [plan.train, plan.validation, plan.calibration, plan.test]
     assert len(torch.cat([split.images for split in splits]).unique(dim=0)) == sum(map(len, splits))
 
 
 def test_a_key_covers_what_changes_the_weights():
     setup = digit_setup()
-    other_data = replace(setup.benchmark.train, images=setup.benchmark.train.images * 0.99)
+    other_data = replace(setup.data.train, images=setup.data.train.images * 0.99)
     variants = [
         setup,
         replace(setup, seed=1),
         replace(setup, replicas=2),
-        replace(setup, benchmark=replace(setup.benchmark, train=other_data)),
+        replace(setup, data=replace(setup.data, train=other_data)),
         digit_setup(held_out=(6, 8, 9)),
         digit_setup(dropout=0.1),
         digit_setup(activation="tanh"),
@@ -257,7 +260,7 @@ def test_a_key_covers_nothing_else():
         digit_setup(held_out=("9", "8", "7")),
         replace(setup, large_init=Init(0.2), label="renamed "),
         replace(
-            setup, benchmark=replace(setup.benchmark, name="moved", test=setup.benchmark.train)
+            setup, data=replace(setup.data, name="moved", validation=setup.data.train.emptied())
         ),
     ]
     assert {each.all_vs_all().key for each in same} == {setup.all_vs_all().key}

@@ -11,12 +11,12 @@ from PIL import Image
 import fake_data
 from ovnni.core.errors import OvnniError
 from ovnni.core.labels import VOID
+from ovnni.data.corpus import DataSettings
 from ovnni.data.formats import folder, mask_folder
 from ovnni.data.formats.class_table import ClassRow, read_class_table
 from ovnni.data.formats.masked import mask_coding
-from ovnni.data.plan import DataSettings
 from ovnni.data.residency import resident
-from ovnni.data.split import Lazy
+from ovnni.data.samples import Samples
 from ovnni.data.splits.assembly import assemble
 
 
@@ -38,9 +38,9 @@ def test_system_files_and_spellings_of_names_change_nothing(tmp_path):
     (messy / "train/003.png").rename(messy / "train/003.PNG")
     clean, found = load_folder(tmp_path / "clean"), load_folder(messy)
     assert (found.classes, found.notes) == (("café crème", "train"), [])
-    assert (found.digest, found.digest_of(found.test)) == (
+    assert (found.digest, found.test.digest(None)) == (
         clean.digest,
-        clean.digest_of(clean.test),
+        clean.test.digest(None),
     )
     assert found.test.labels.unique().tolist() == [0, 1]
     assert load_folder(messy, split_seed=1).test.identities != found.test.identities
@@ -50,12 +50,12 @@ def test_outlier_folders_may_be_flat_nested_or_inside_the_root(tmp_path):
     fake_data.class_folders(tmp_path / "pets", 5, 2)
     fake_data.write_images(tmp_path / "pets/flat", "noise", 3)
     fake_data.write_images(tmp_path / "nested/a/b", "other", 4)
-    benchmark = load_folder(tmp_path / "pets", ["pets/flat", "nested"], held_out="red")
-    assert {name: len(split) for name, split in benchmark.outliers.items()} == {
+    plan = load_folder(tmp_path / "pets", ["pets/flat", "nested"], held_out="red")
+    assert {name: len(split) for name, split in plan.outliers.items()} == {
         "flat": 3,
         "nested": 4,
     }
-    assert (benchmark.outlier_sets[0], benchmark.notes) == ("held_out", [])
+    assert (plan.outlier_sets[0], plan.notes) == ("held_out", [])
 
 
 def test_a_test_image_never_trains_and_all_problems_come_at_once(tmp_path):
@@ -88,12 +88,12 @@ def test_a_test_image_never_trains_and_all_problems_come_at_once(tmp_path):
 
 def test_a_set_too_large_for_memory_is_read_from_its_files(tmp_path, monkeypatch):
     fake_data.class_folders(tmp_path, 6, 2)
-    benchmark, indices = load_folder(tmp_path), torch.tensor([3, 0])
-    train, preprocessing = benchmark.train, benchmark.preprocessing
+    plan, indices = load_folder(tmp_path), torch.tensor([3, 0])
+    train, preprocessing = plan.train, plan.preprocessing
     decoded = resident(train, preprocessing, torch.device("cpu"))
     assert torch.equal(*(each.read_images(indices, preprocessing) for each in (decoded, train)))
     monkeypatch.setattr("ovnni.data.residency.RESIDENT_BYTES", 1000)
-    assert isinstance(resident(train, preprocessing, torch.device("cpu")).images, Lazy)
+    assert isinstance(resident(train, preprocessing, torch.device("cpu")).images, Samples)
 
 
 TABLE = [ClassRow("sky, clear", 0, (1, 2, 3)), ClassRow("café", 5, (255, 0, 16))]
@@ -190,10 +190,10 @@ def test_layouts_of_mask_folders(images, masks, tmp_path):
         mask.rename(mask.with_stem(f"{mask.stem}_mask"))
     usual = assemble(mask_folder.load("usual"), DataSettings())
     other = assemble(mask_folder.load("other", list(fake_data.TINTS)), DataSettings())
-    assert (other.classes, other.digest, other.digest_of(other.test)) == (
+    assert (other.classes, other.digest, other.test.digest(None)) == (
         usual.classes,
         usual.digest,
-        usual.digest_of(usual.test),
+        usual.test.digest(None),
     )
 
 

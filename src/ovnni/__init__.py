@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from ovnni.core.member import Recipe as Recipe
     from ovnni.core.prediction import Prediction as Prediction
     from ovnni.core.prediction import Scores as Scores
+    from ovnni.data.corpus import Corpus as Corpus
     from ovnni.data.formats.datasets import from_datasets as from_datasets
-    from ovnni.data.plan import Corpus as Corpus
     from ovnni.devices.hardware import Hardware as Hardware
     from ovnni.methods.detector import Detector as Detector
     from ovnni.methods.method import Method as Method
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from ovnni.methods.reader import with_confidence_map as with_confidence_map
     from ovnni.methods.rule import Rule as Rule
     from ovnni.methods.setup import Setup as Setup
+    from ovnni.model.loading import load as load
     from ovnni.model.model import Model as Model
-    from ovnni.model.model import load as load
     from ovnni.model.predictor import Predictor as Predictor
     from ovnni.networks.activations import Sine as Sine
     from ovnni.networks.mlp import Mlp as Mlp
@@ -39,19 +39,20 @@ if TYPE_CHECKING:
     from ovnni.training.modules import EnsembleClassifier as EnsembleClassifier
     from ovnni.training.modules import OneVsAllClassifier as OneVsAllClassifier
     from ovnni.training.modules import SineEnsembleClassifier as SineEnsembleClassifier
+    from ovnni.workflows.calibrate import calibrate as calibrate
     from ovnni.workflows.compare import Comparison as Comparison
     from ovnni.workflows.compare import compare as compare
-    from ovnni.workflows.evaluate import calibrate as calibrate
     from ovnni.workflows.evaluate import evaluate as evaluate
 
 _NAMES_BY_MODULE = {
     "workflows.compare": ["Comparison", "compare"],
-    "data.plan": ["Corpus"],
+    "data.corpus": ["Corpus"],
     "data.formats.datasets": ["from_datasets"],
     "devices.hardware": ["Hardware"],
     "core.errors": ["OvnniError"],
     "tasks.answers": ["Answer", "MapAnswer"],
-    "model.model": ["Model", "load"],
+    "model.loading": ["load"],
+    "model.model": ["Model"],
     "core.member": ["Adaptation", "Architecture", "Augmentation", "Init", "Recipe"],
     "methods.detector": ["Detector"],
     "methods.method": ["Method"],
@@ -63,7 +64,8 @@ _NAMES_BY_MODULE = {
     "core.prediction": ["Prediction", "Scores"],
     "model.predictor": ["Predictor"],
     "methods.rule": ["Rule"],
-    "workflows.evaluate": ["calibrate", "evaluate"],
+    "workflows.calibrate": ["calibrate"],
+    "workflows.evaluate": ["evaluate"],
     "training.modules": [
         "AllVsAllClassifier",
         "EnsembleClassifier",

@@ -2,25 +2,68 @@
 
 import os
 from argparse import Namespace
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ovnni.core.errors import OvnniError
-from ovnni.core.process import importing, prepare_process
+from ovnni.core.errors import OvnniError, bullets, check_number, printable
+from ovnni.core.process import importing, prepare_process, quiet_libraries
+
+if TYPE_CHECKING:
+    from ovnni.model.model import Model
+
+
+def _load(arguments: Namespace, *, float32: bool = False) -> "Model":
+    with importing():
+        from ovnni.model.loading import load
+
+        return load(arguments.model, allow_imports=arguments.allow_imports, float32=float32)
+
+
+def _load_on_device(arguments: Namespace) -> "Model":
+    from ovnni.model.placement import on_device
+
+    prepare_process()
+    return on_device(_load(arguments), arguments.device)
 
 
 def predict(arguments: Namespace) -> None:
-    from ovnni.cli import predicting
+    from ovnni.model.placement import is_fastest_on_graphs, on_device
+    from ovnni.workflows.predict import find_inputs, predict_files
 
-    predicting.predict(arguments)
+    if arguments.batch_size is not None:
+        check_number("--batch-size", arguments.batch_size, minimum=1, whole=True)
+    quiet_libraries()
+    model, sets, out = _load(arguments, float32=arguments.float32), None, arguments.out
+    if arguments.sets or arguments.coverage is not None:
+        coverage = 0.9 if arguments.coverage is None else arguments.coverage
+        sets = model.prediction_sets(arguments.sets or "lac", coverage)
+    left_out: list[str] = []
+    images = find_inputs(arguments.inputs, out, left_out)
+    with ExitStack() as settings:
+        if not is_fastest_on_graphs(model, arguments.device, len(images)):
+            prepare_process()
+            from ovnni.devices.hardware import float_settings
+
+            on_device(model, arguments.device)
+            settings.enter_context(float_settings())
+        predicted = predict_files(model, images, out, sets, arguments.batch_size)
+
+    lines = [bullets(predicted.notes, 10)] if predicted.notes else []
+    lines += [f"Predictions for {predicted.images:,} images are in {out}", *predicted.summary]
+    print(printable("\n".join(lines)))
+    if left_out := left_out + predicted.left_out:
+        raise OvnniError(
+            f"{len(left_out):,} files were left out:\n{bullets(left_out, len(left_out))}"
+        )
 
 
 def export(arguments: Namespace) -> None:
     prepare_process()
     with importing():
         from ovnni.model.export import OUTPUTS, export_onnx
-        from ovnni.model.model import load
 
-        model = load(arguments.model, allow_imports=arguments.allow_imports)
+    model = _load(arguments)
     export_onnx(model, arguments.onnx, is_fixed=arguments.fixed_size)
     sides = ", ".join(map(str, model.preprocessing.size)) if arguments.fixed_size else "H, W"
     shape = f"(N, {model.preprocessing.channels}, {sides})"
@@ -28,46 +71,48 @@ def export(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    from ovnni.cli.predicting import load_on_device
     from ovnni.core.run_folder import check_run_folder
-    from ovnni.report.console import Console
-    from ovnni.workflows import evaluate as saved_models
 
     check_run_folder(arguments.out, [arguments.model])
-    model, console = load_on_device(arguments), Console()
+    model = _load_on_device(arguments)
+    with importing():
+        from ovnni.report.console import Console
+        from ovnni.workflows.evaluate import evaluate
+
+    console = Console()
     options = {
         name: getattr(arguments, name) for name in ("out", "outliers", "anomalies", "classes")
     }
-    console.finished(saved_models.evaluate(model, arguments.data, progress=console, **options))
+    console.finished(evaluate(model, arguments.data, progress=console, **options))
     print(f"\nOutputs are in {arguments.out}: report.html and results.csv")
 
 
 def calibrate(arguments: Namespace) -> None:
-    from ovnni.cli.predicting import load_on_device
-    from ovnni.report.console import Console
-    from ovnni.workflows import evaluate as saved_models
+    before = _load_on_device(arguments)
+    with importing():
+        from ovnni.report.console import Console
+        from ovnni.workflows.calibrate import calibrate
 
-    before = load_on_device(arguments)
     options = {
         name: getattr(arguments, name) for name in ("keep", "outliers", "accept", "classes", "out")
     }
-    after = saved_models.calibrate(before, arguments.data, progress=Console(), **options)
+    after = calibrate(before, arguments.data, progress=Console(), **options)
     print(
         f"The new model is {arguments.out}. Its threshold is {after.threshold:.3g}, and was "
         f"{before.threshold:.3g}."
     )
-    if after.calibration_certainties is None:
+    if after.calibration.certainties is None:
         print("It holds no scores of known images, so how many of those it keeps is not known.")
     else:
         print(f"It should keep {after.keep:.1%} of known data.")
 
 
 def suggest(arguments: Namespace) -> None:
-    from ovnni.cli.predicting import load_on_device
-    from ovnni.report.console import Console
-    from ovnni.workflows.suggest import write_suggestions
+    model, out = _load_on_device(arguments), arguments.out
+    with importing():
+        from ovnni.report.console import Console
+        from ovnni.workflows.suggest import write_suggestions
 
-    model, out = load_on_device(arguments), arguments.out
     clusters = write_suggestions(model, arguments.pool, arguments.count, out, Console())
     print(f"The images to label are in {out / 'suggestions.csv'}, and shown in suggestions.html.")
     print(f"Groups of unknown images that may be new classes: {clusters}.")

@@ -10,14 +10,15 @@ from hydra.utils import get_object
 from ovnni.cli.known_settings import flattened
 from ovnni.core.errors import OvnniError, check_choice, check_like_defaults
 from ovnni.core.member import Adaptation, Architecture, Augmentation, Init, Recipe
-from ovnni.data.plan import DataPlan, DataSettings
+from ovnni.data.corpus import DataSettings
+from ovnni.data.plan import DataPlan
 from ovnni.data.splits.assembly import assemble
 from ovnni.devices.hardware import Hardware
 from ovnni.methods import METHODS
 from ovnni.networks.factory import with_defaults
 from ovnni.studies import STUDIES
 from ovnni.training.callbacks import read_callbacks
-from ovnni.workflows.train import Experiment
+from ovnni.workflows.experiment import Experiment
 
 NO_EFFECT_ON_RESULTS = (
     *("seed", "paths.", "logger", "trainer.", "slurm.", "parallel", "bootstrap"),
@@ -51,14 +52,14 @@ def read_experiment(settings: Mapping[str, Any]) -> Experiment:
             name: settings[name]
             for name in ("name", "seed", "keep", "bootstrap", "paper", "save_pictures")
         },
-        benchmark=read_benchmark(settings["dataset"]),
+        plan=read_plan(settings["dataset"]),
     )
 
 
-def read_benchmark(dataset: Mapping[str, Any]) -> DataPlan:
+def read_plan(dataset: Mapping[str, Any]) -> DataPlan:
     """The loader gets its own settings, and the common ones that it asks for by name."""
     common = {
-        each.name: dataset[each.name] for each in fields(DataSettings) if each.name in dataset
+        field.name: dataset[field.name] for field in fields(DataSettings) if field.name in dataset
     }
     data_settings, loader = DataSettings(**common), _imported(dataset["_target_"])
     asked = inspect.signature(loader).parameters

@@ -211,13 +211,13 @@ def check_job(config: DictConfig) -> None:
     state = HydraConfig.get()
     with short_messages(), _config_messages():
         settings = resolve(config, state.runtime.choices["recipe"], state.overrides.task)
-        Console().data_understood(read_experiment(settings).benchmark, in_full=True)
+        Console().data_understood(read_experiment(settings).plan, in_full=True)
         print("\nThe data can be used.")
 
 
 def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
     with importing():
-        from ovnni.workflows import train as experiment
+        from ovnni.workflows.train import run
     from ovnni.cli.settings import read_experiment, read_hardware
     from ovnni.data.checks.memory import remembering_checks
     from ovnni.devices.world import torchrun_world
@@ -232,21 +232,21 @@ def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
     )
     check_run_folder(out, [store.root])  # Before the data, which may take long to read.
     with remembering_checks(store.root / "checks/files.sqlite"):
-        described = replace(read_experiment(settings), config_text=OmegaConf.to_yaml(settings))
+        experiment = replace(read_experiment(settings), config_text=OmegaConf.to_yaml(settings))
     if (world := torchrun_world()) and world.rank:
-        experiment.run(described, out, store, hardware, Watcher())
+        run(experiment, out, store, hardware, Watcher())
         return
 
-    is_slow = hardware.kind == "cpu" and described.budget == "full"
+    is_slow = hardware.kind == "cpu" and experiment.budget == "full"
     advice = "This recipe is meant for a GPU; +budget=laptop suits a CPU." if is_slow else ""
     console = (
         TrackedConsole(advice, settings, out, sweep) if settings["logger"] else Console(advice)
     )
     with console:
-        conditions = f"{described.budget} budget, seed {described.seed}, {hardware.kind}"
-        console.note(f"{described.name} on {described.benchmark.name}: {conditions}")
-        console.data_understood(described.benchmark)
-        record = experiment.run(described, out, store, hardware, console)
+        conditions = f"{experiment.budget} budget, seed {experiment.seed}, {hardware.kind}"
+        console.note(f"{experiment.name} on {experiment.plan.name}: {conditions}")
+        console.data_understood(experiment.plan)
+        record = run(experiment, out, store, hardware, console)
         assert record
         console.finished(record)
         console.note(f"\nOutputs are in {out}: report.html, results.csv, images.csv and models/")

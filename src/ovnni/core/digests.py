@@ -21,6 +21,13 @@ def digest(*parts: Any) -> str:
     return hasher.hexdigest()[:24]
 
 
+def digest_rows(tensor: Tensor) -> list[str]:
+    """The `digest` of each row, many times as fast."""
+    header = f"{tensor.dtype}{tuple(tensor.shape[1:])}".encode()
+    rows = tensor.cpu().contiguous().flatten(1).view(torch.uint8).numpy()
+    return [hashlib.sha256(header + row.tobytes()).hexdigest()[:24] for row in rows]
+
+
 def digest_tensors(tensors: Mapping[str, Tensor]) -> str:
     return digest(*(part for name in sorted(tensors) for part in (name, tensors[name])))
 

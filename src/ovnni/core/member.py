@@ -170,9 +170,9 @@ class Adaptation:
     """How a pretrained trunk trains on the known classes, before any head does."""
 
     layers: int = 10
-    """So many of the last layers train."""
+    """The number of layers that train, counted from the last."""
     steps: int = 200
-    """About so many, in whole epochs, of which there is at least one."""
+    """The target number of steps, rounded to whole epochs, of which there is at least one."""
     max_epochs: int = 14
     batch_size: int = 16
     learning_rate: float = 1e-4
@@ -182,7 +182,8 @@ class Adaptation:
     """The weight of keeping the pretrained features recoverable."""
     augmentation: Augmentation = Augmentation(jitter=0.2, zoom=0.3, rotate=10)
     min_held_back: int = field(default=30, compare=False)
-    """With fewer images or groups held back for the threshold, the trunk stays frozen."""
+    """With fewer images held back for the threshold, the trunk stays frozen. Three related images
+    count as one."""
 
     def __post_init__(self) -> None:
         for name in ("layers", "steps", "max_epochs", "batch_size", "min_held_back"):

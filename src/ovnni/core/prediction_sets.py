@@ -16,7 +16,7 @@ KINDS = tuple(score + ending for ending in ("", BY_CLASS) for score in ("lac", "
 FREE_RANKS, RANK_PENALTY = 2, 0.01
 
 
-def standings(log_scores: np.ndarray, certainty: np.ndarray) -> np.ndarray:
+def conformal_scores(log_scores: np.ndarray, certainty: np.ndarray) -> np.ndarray:
     """(N, K) and (N,) -> (N, K, 3): each class's probability, its APS score and its rank from 1."""
     p = np.exp(log_scores.astype(float) - log_scores.max(1, keepdims=True))
     p /= p.sum(1, keepdims=True)
@@ -32,16 +32,18 @@ def drawn_share(certainty: np.ndarray) -> np.ndarray:
     return np.abs(2 * (5 * certainty.astype(float) % 1) - 1)
 
 
-def true_standings(log_scores: np.ndarray, certainty: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """(N, 4): the true class's standing, and then its label. Any kind of set follows from these."""
-    return np.c_[standings(log_scores, certainty)[np.arange(len(labels)), labels], labels]
+def true_class_scores(
+    log_scores: np.ndarray, certainty: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """(N, 4): the true class's conformal scores, and its label. Any set follows from these."""
+    return np.c_[conformal_scores(log_scores, certainty)[np.arange(len(labels)), labels], labels]
 
 
 class PredictionSets:
     def __init__(
         self, calibration: np.ndarray | None, classes: int, kind: str, coverage: float
     ) -> None:
-        """`calibration` holds the `true_standings` of images that the model did not train on."""
+        """`calibration` holds the `true_class_scores` of images that the model did not train on."""
         check_choice("kind of set", kind, KINDS)
         check_number("The coverage", coverage, minimum=0.01, below=1)
         if calibration is None:
@@ -52,17 +54,17 @@ class PredictionSets:
         self.score = kind.removesuffix(BY_CLASS)
         scores, labels = self._scores(calibration), calibration[:, 3]
         groups = [scores[labels == j] for j in range(classes)] if kind != self.score else [scores]
-        self.limits = np.array([_quantile(each, coverage) for each in groups])
+        self.limits = np.array([_quantile(group, coverage) for group in groups])
 
     def __call__(self, log_scores: np.ndarray, certainty: np.ndarray) -> np.ndarray:
         """(N, K): whether each class is in each image's set."""
-        return self._scores(standings(log_scores, certainty)) <= self.limits
+        return self._scores(conformal_scores(log_scores, certainty)) <= self.limits
 
-    def _scores(self, standing: np.ndarray) -> np.ndarray:
+    def _scores(self, by_class: np.ndarray) -> np.ndarray:
         if self.score == "lac":
-            return 1 - standing[..., 0]
+            return 1 - by_class[..., 0]
         penalty = RANK_PENALTY if self.score == "raps" else 0
-        return standing[..., 1] + penalty * (standing[..., 2] - FREE_RANKS).clip(min=0)
+        return by_class[..., 1] + penalty * (by_class[..., 2] - FREE_RANKS).clip(min=0)
 
 
 def _quantile(scores: np.ndarray, coverage: float) -> float:

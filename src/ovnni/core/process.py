@@ -23,14 +23,18 @@ def importing() -> Iterator[None]:
         gc.enable()
 
 
+def quiet_libraries() -> None:
+    if not os.environ.get("OVNNI_DEBUG"):
+        warnings.simplefilter("ignore")
+        logging.disable(logging.WARNING)
+
+
 def prepare_process() -> None:
     """For a process that is ours alone: the command, a rank, or a Slurm job."""
     with importing():
         import torch
 
-    if not os.environ.get("OVNNI_DEBUG"):
-        warnings.simplefilter("ignore")
-        logging.disable(logging.WARNING)
+    quiet_libraries()
     # Threads inherit this when they start, so it has to come before the first parallel operation.
     torch.set_flush_denormal(True)
     torch.zeros(2**20).add_(1)

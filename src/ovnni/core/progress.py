@@ -22,7 +22,7 @@ class Progress:
     def note(self, text: str) -> None:
         pass
 
-    def data_understood(self, benchmark: Any) -> None:
+    def data_understood(self, plan: Any) -> None:
         pass
 
     def track(self, items: Iterable[Item], title: str, total: int) -> Iterable[Item]:

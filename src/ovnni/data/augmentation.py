@@ -14,7 +14,7 @@ from torchvision.transforms import v2
 
 from ovnni.core.labels import VOID
 from ovnni.core.member import Augmentation
-from ovnni.core.preprocessing import resampling_weights, to_unit
+from ovnni.core.resizing import resampling_weights, to_unit
 from ovnni.core.transfer import to_device_async
 
 BRIGHTNESS, CONTRAST, SATURATION = range(3)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.transforms.v2 import functional as T
 
-from ovnni.core.preprocessing import to_unit
+from ovnni.core.resizing import to_unit
 from ovnni.core.seeds import seeded
 
 

@@ -1,105 +1,41 @@
-"""A loader finds a `Corpus`; a `DataSettings` turns it into the `DataPlan` that a run uses."""
+"""Every image's role in a run. No image or group has two, and a plan asserts that."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from itertools import combinations
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from ovnni.core.digests import digest
-from ovnni.core.errors import OvnniError, check_choice, check_like_defaults, check_number
 from ovnni.core.labels import is_known
-from ovnni.core.preprocessing import PIXEL_SCALES, Preprocessing
-from ovnni.data.checks.files import Findings
+from ovnni.core.preprocessing import Preprocessing
+from ovnni.data.checks.census import Census
+from ovnni.data.corpus import DataSettings, Policy
+from ovnni.data.samples import Samples, joins_datasets
 from ovnni.data.split import Split
+from ovnni.tasks.classify import CLASSIFY
+from ovnni.tasks.segment import SEGMENT
+from ovnni.tasks.task import Task
 
 HELD_OUT = "held_out"
 
 
-@dataclass
-class Corpus:
-    """A data set as it is stored. Labels index `classes`; splits that it lacks are None."""
-
-    name: str
-    classes: Sequence[str]
-    train: Split
-    validation: Split | None = None
-    test: Split | None = None
-    outliers: dict[str, Split] = field(default_factory=dict)
-    has_outlier_labels: bool = False
-    """The test split marks outliers by itself, as StreetHazards' does."""
-    findings: Findings = field(default_factory=Findings)
-    is_users: bool = False
-    """It may change between runs and hold related images, unlike a public data set."""
-    finds_near_copies: bool = True
-    group_names: list[Mapping[Any, str]] = field(default_factory=list)
-    """Each gives some images, by their source, the name of a group."""
-    stored_as: Mapping[int, str] = field(default_factory=dict)
-    """How masks hold each label."""
-    doubts: Mapping[int, str] = field(default_factory=dict)
-    """By label, a problem to raise if no mask has that class."""
-    provenance: Mapping[str, Any] = field(default_factory=dict)
-    """How its labels were read, which models keep for reading more of the kind."""
-    outlier_families: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """Outlier sets whose metrics are also reported as a mean, under the family's name."""
-
-    @property
-    def splits(self) -> dict[str, Split]:
-        named = {"train": self.train, "validation": self.validation, "test": self.test}
-        return {role: split for role, split in named.items() if split is not None}
-
-
-@dataclass(frozen=True)
-class Census:
-    """What a data set holds, with its held-out classes."""
-
-    classes: Sequence[str]
-    stored_as: Mapping[int, str]
-    counts: Mapping[str, Sequence[int]]
-    """By split, the images or pixels of outliers, of void, and then of each class."""
-    group_sizes: Sequence[int]
-    """Of the groups of two or more images, descending."""
-    is_users: bool
-    class_of: Mapping[Any, str]
-    """By an image's source."""
-    unused: Mapping[Any, str]
-    """The sources that are in no split, each with the reason."""
-    provenance: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class DataSettings:
-    """The settings that every data set has."""
-
-    held_out: Sequence[str] = ()
-    unlabelled: str = "ignore"
-    size: Sequence[int] | int | None = None
-    """The networks' input height and width. By default, the first training image's. One number is
-    the side of a square, whose area the inputs get in the shape of the training images."""
-    pixels: str = "signed"
-    limit: int | None = None
-    """Use about this many images of each split."""
-    development: bool = False
-    """Score on the validation images, for tuning, and leave the test images unread."""
-    split_seed: int = 0
-
-    def __post_init__(self) -> None:
-        check_choice("dataset.unlabelled", self.unlabelled, ["ignore", "negative"])
-        check_choice("dataset.pixels", self.pixels, PIXEL_SCALES)
-        check_like_defaults("dataset", vars(self), {"development": False, "split_seed": 0})
-        if self.limit is not None:
-            check_number("dataset.limit", self.limit, minimum=4, whole=True)
-        if isinstance(self.size, int):
-            check_number("dataset.size", self.size, minimum=14, below=8001, whole=True)
-        elif self.size is not None:
-            if not isinstance(self.size, Sequence) or len(self.size) != 2:
-                raise OvnniError(
-                    f"dataset.size must be [height,width] or one number, not {self.size}."
-                )
-            for side in self.size:
-                check_number("A side in dataset.size", side, minimum=1, below=8001, whole=True)
+def assert_disjoint(roles: Mapping[str, Split]) -> None:
+    """Every image has a group. Those in memory go by that alone, since a published data set may
+    hold one picture twice."""
+    members = {
+        role: {
+            *(() if split.groups is None else split.groups.tolist()),
+            *(() if split.is_in_memory else split.identities),
+        }
+        for role, split in roles.items()
+    }
+    for first, second in combinations(members, 2):
+        if shared := members[first] & members[second]:
+            raise AssertionError(f"{first} and {second} share {len(shared)} images or groups.")
 
 
 @dataclass(frozen=True)
@@ -121,54 +57,123 @@ class ScoredSets:
         return list(self.splits if self.has_held_out else self.outliers)
 
 
-@dataclass(frozen=True)
-class DataPlan:
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """All that one fit of a method may see."""
+
     name: str
     classes: tuple[str, ...]
-    """The known ones. Labels index them."""
+    preprocessing: Preprocessing
     train: Split
     validation: Split
-    """For learning curves, temperatures and confidence maps."""
-    calibration: Split
-    """For the threshold, and nothing else."""
-    test: Split
-    """Its outlier labels form the set `held_out`."""
-    outliers: dict[str, Split]
-    preprocessing: Preprocessing
-    """For training. A predictor keeps a copy, and is evaluated with that."""
-    settings: DataSettings = field(default_factory=DataSettings)
-    has_held_out: bool = False
-    notes: list[str] = field(default_factory=list)
-    census: Census | None = None
+    """For learning curves and callbacks, temperatures and confidence maps."""
+    unlabelled_is_negative: bool = False
     is_points: bool = False
-    """The inputs are a toy problem's points, which have no size."""
-    outlier_families: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        assert_disjoint({"train": self.train, "validation": self.validation})
 
     @property
-    def is_segmentation(self) -> bool:
+    def has_masks(self) -> bool:
         return self.train.has_masks
-
-    @property
-    def outlier_sets(self) -> list[str]:
-        return self.scored.outlier_sets
-
-    @property
-    def scored(self) -> ScoredSets:
-        return ScoredSets(self.test, self.outliers, self.has_held_out)
-
-    def digest_of(self, split: Split) -> str:
-        return split.digest(None if self.is_points else self.preprocessing.size)
 
     @cached_property
     def digest(self) -> str:
-        """Covers all that training sees."""
-        return digest(self.digest_of(self.train), self.preprocessing.for_keys)
+        """Covers all that a loss sees."""
+        size = None if self.is_points else self.preprocessing.size
+        parts = [self.train.digest(size), self.preprocessing.for_keys]
+        if isinstance(self.train.images, Samples) and joins_datasets(self.train.images):
+            parts.append("joined datasets")  # 0.2.0 trained these on the wrong features.
+        return digest(*parts)
+
+    @cached_property
+    def digest_with_validation(self) -> str:
+        """For members with callbacks, which can act on the validation loss."""
+        return digest(self.digest, self.validation.digest(self.preprocessing.size))
 
     @cached_property
     def class_counts(self) -> Tensor:
         """(K,): the known training images or pixels of each class."""
         counts = torch.zeros(len(self.classes), dtype=torch.int64)
-        for indices in torch.arange(len(self.train)).split(16 if self.is_segmentation else 2**20):
+        for indices in torch.arange(len(self.train)).split(16 if self.has_masks else 2**20):
             labels = self.train.read_labels(indices, self.preprocessing.size)
             counts += labels[is_known(labels)].long().bincount(minlength=len(counts))
         return counts
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DataPlan:
+    name: str
+    classes: tuple[str, ...]
+    """The known ones. Labels index them."""
+    preprocessing: Preprocessing
+    """For training. A model keeps a copy, and is evaluated with that."""
+    train: Split
+    validation: Split
+    calibration: Split
+    """For the threshold. `splits.folds` says how a method uses these three."""
+    test: Split
+    """Its outlier labels form the set `held_out`."""
+    outliers: Mapping[str, Split] = field(default_factory=dict)
+    has_held_out: bool = False
+    outlier_families: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    settings: DataSettings = field(default_factory=DataSettings)
+    policy: Policy = field(default_factory=Policy)
+    notes: Sequence[str] = ()
+    census: Census | None = None
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    is_points: bool = False
+    """The inputs are a toy problem's points, which have no size."""
+
+    def __post_init__(self) -> None:
+        assert_disjoint(self.splits)
+        for name, outliers in self.outliers.items():
+            for role in ("train", "validation", "calibration"):
+                assert_disjoint({role: self.splits[role], name: outliers})
+
+    @classmethod
+    def for_testing(cls, test: Split, **details: Any) -> Self:
+        nothing = test.emptied()
+        return cls(train=nothing, validation=nothing, calibration=nothing, test=test, **details)
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {
+            role: getattr(self, role) for role in ("train", "validation", "calibration", "test")
+        }
+
+    @property
+    def held_back(self) -> Split:
+        return Split.joined([self.validation, self.calibration])
+
+    @property
+    def task(self) -> Task:
+        return SEGMENT if self.train.has_masks else CLASSIFY
+
+    @property
+    def scored(self) -> ScoredSets:
+        return ScoredSets(self.test, self.outliers, self.has_held_out)
+
+    @property
+    def outlier_sets(self) -> list[str]:
+        return self.scored.outlier_sets
+
+    @cached_property
+    def training(self) -> TrainingData:
+        """With each split in its own role."""
+        return TrainingData(
+            self.name,
+            self.classes,
+            self.preprocessing,
+            self.train,
+            self.validation,
+            self.settings.unlabelled == "negative",
+            self.is_points,
+        )
+
+    @property
+    def digest(self) -> str:
+        """Of what is trained on and what is scored."""
+        size = None if self.is_points else self.preprocessing.size
+        scored = [split.digest(size) for split in self.scored.splits.values()]
+        return digest(self.training.digest, scored)

@@ -12,9 +12,9 @@ from ovnni.core.transfer import free_gpu_bytes
 from ovnni.data.split import Split
 
 RESIDENT_BYTES = 512 * 2**20
-"""In main memory, and at least on a GPU."""
+"""What cached images may take of main memory, and the least that they may take of a GPU's."""
 GPU_SHARE = 1 / 3
-"""Of its free memory."""
+"""The share of free GPU memory that cached images may take."""
 CHUNK_BYTES = 2**23
 
 

@@ -11,10 +11,10 @@ from torch import Tensor
 from ovnni.core.prediction import Scores
 from ovnni.data.plan import ScoredSets
 from ovnni.evaluation.records import RecordFile, Spread, coarse_counts
-from ovnni.features.runner import Batch
+from ovnni.features.batches import Batch
 from ovnni.metrics.outcomes import Outcomes
 from ovnni.metrics.scoreboard import Scoreboard
-from ovnni.model.predictor import Predictor
+from ovnni.model.model import Model
 
 GPU_PIXELS = 2**22
 GPU_VALUES = 2**26
@@ -22,30 +22,29 @@ GPU_VALUES = 2**26
 
 
 class MethodMetrics(Callback):
-    def __init__(
-        self, name: str, predictor: Predictor, data: ScoredSets, device: torch.device
-    ) -> None:
-        self.name, self.predictor, self.data = name, predictor, data
-        self.spread = Spread.of(predictor)
+    def __init__(self, name: str, model: Model, data: ScoredSets, device: torch.device) -> None:
+        self.name, self.predictor, self.data = name, model.module, data
+        self.has_masks = model.task.has_masks
+        self.spread = Spread.of(model.calibration)
         # MPS has no float64.
         self.device = device if device.type == "cuda" else torch.device("cpu")
         with self.device:  # The histogram is large, so it is made where it will stay.
             self.scoreboard = Scoreboard(
                 data.outlier_sets,
-                len(predictor.classes),
-                predictor.is_segmentation,
+                len(model.classes),
+                self.has_masks,
                 self.spread.centre,
                 sync_on_compute=False,
             ).to(self.device)
         self.records = RecordFile()
-        self.pixels_at_once = pixels_at_once(self.device, len(predictor.classes))
+        self.pixels_at_once = pixels_at_once(self.device, len(model.classes))
 
     def on_test_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, *_: Any
     ) -> None:
         part, batch = batch
         scores = Scores(*(maps.to(self.device) for maps in outputs[self.name]))
-        update = self._segmented if self.predictor.is_segmentation else self._classified
+        update = self._segmented if self.has_masks else self._classified
         update(scores, part, batch)
 
     def _classified(self, scores: Scores, part: int, batch: Batch) -> None:

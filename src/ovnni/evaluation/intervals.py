@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ovnni.core.labels import FIRST_OUTLIER_SET
 from ovnni.data.plan import DataPlan
-from ovnni.evaluation.loop import Evaluation
-from ovnni.evaluation.records import totaller
-from ovnni.metrics.outcomes import FIRST_OUTLIER_SET
+from ovnni.evaluation.records import Evaluation, totaller
 from ovnni.metrics.scoreboard import Values, summarise
 
 BASELINE = "mcp"
 
 
-class Row(NamedTuple):
+class Result(NamedTuple):
     """A line of results.csv."""
 
     method: str
@@ -28,42 +27,42 @@ class Row(NamedTuple):
 
 
 def with_intervals(
-    evaluations: Mapping[str, Evaluation], benchmark: DataPlan, replicates: int
-) -> tuple[list[Row], list[Row]]:
+    evaluations: Mapping[str, Evaluation], plan: DataPlan, replicates: int
+) -> tuple[list[Result], list[Result]]:
     """The results, and each method's difference from MCP on the same resamples."""
-    errors = {name: _errors(each, benchmark, replicates) for name, each in evaluations.items()}
-    values = {name: _with_means(each.values, benchmark) for name, each in evaluations.items()}
+    errors = {name: _errors(each, plan, replicates) for name, each in evaluations.items()}
+    values = {name: _with_means(each.values, plan) for name, each in evaluations.items()}
     results, differences = [], []
     for name in evaluations:
         for column, (key, value) in enumerate(values[name].items()):
             low, high = _interval(value, errors[name][:, column])
             most = np.inf if key[1] in ("nll", "brier") else 1.0
-            results.append(Row(name, *key, value, max(low, 0.0), min(high, most)))
+            results.append(Result(name, *key, value, max(low, 0.0), min(high, most)))
             if BASELINE in evaluations and name != BASELINE:
                 gap = value - values[BASELINE][key]
                 paired = errors[name][:, column] - errors[BASELINE][:, column]
-                differences.append(Row(name, *key, gap, *_interval(gap, paired)))
+                differences.append(Result(name, *key, gap, *_interval(gap, paired)))
     return results, differences
 
 
-def _with_means(values: Values, benchmark: DataPlan) -> Values:
+def _with_means(values: Values, plan: DataPlan) -> Values:
     means = {
         (family, metric): fmean(values[each, metric] for each in sets)
-        for family, sets in benchmark.outlier_families.items()
+        for family, sets in plan.outlier_families.items()
         for outlier_set, metric in values
         if outlier_set == sets[0]
     }
     return values | means
 
 
-def _errors(evaluation: Evaluation, benchmark: DataPlan, replicates: int) -> np.ndarray:
+def _errors(evaluation: Evaluation, plan: DataPlan, replicates: int) -> np.ndarray:
     """(replicates, metrics): how far each resample is from the whole. Both come from the records'
     coarse ranks, so that their coarseness cancels."""
-    sets, records = benchmark.outlier_sets, evaluation.records
-    totals = totaller(records, FIRST_OUTLIER_SET + len(sets), len(benchmark.classes))
-    groups = np.concatenate([split.group_numbers for split in benchmark.scored.splits.values()])
+    sets, records = plan.outlier_sets, evaluation.records
+    totals = totaller(records, FIRST_OUTLIER_SET + len(sets), len(plan.classes))
+    groups = np.concatenate([split.group_numbers for split in plan.scored.splits.values()])
     whole, *resampled = (
-        list(_with_means(summarise(totals(rows), sets), benchmark).values())
+        list(_with_means(summarise(totals(rows), sets), plan).values())
         for rows in resamples(records["part"], groups, replicates)
     )
     return np.reshape(resampled, (replicates, len(whole))) - np.array(whole)

@@ -1,25 +1,28 @@
-"""One pass over the test data and every outlier set, for all predictors at once."""
+"""One pass over the test data and every outlier set, for all models at once."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
 from torch import Tensor
 
 from ovnni.core.prediction import Scores
 from ovnni.core.preprocessing import Preprocessing
 from ovnni.core.transfer import free_gpu_bytes, to_device_async
+from ovnni.data.formats.anomalies import AnomalySet
 from ovnni.data.plan import ScoredSets
 from ovnni.data.split import Split
 from ovnni.devices.world import World
 from ovnni.evaluation import records
+from ovnni.evaluation.anomaly_metrics import AnomalyMetrics
 from ovnni.evaluation.callbacks import MethodMetrics
-from ovnni.features.runner import Batch, Runner, in_chunks
-from ovnni.metrics.scoreboard import Values
-from ovnni.model.predictor import Predictor, by_preprocessing
+from ovnni.evaluation.intervals import Result
+from ovnni.evaluation.records import Evaluation
+from ovnni.features.batches import Batch, in_chunks
+from ovnni.features.runner import Runner
+from ovnni.model.model import Model, by_preprocessing
 from ovnni.training.trainer import make_trainer
 
 MAX_BATCH_FACTOR = 8
@@ -29,17 +32,10 @@ MAX_MASK_PIXELS = 2**23
 """Batches are joined only up to this many mask pixels, since masks are held at their own size."""
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    values: Values
-    records: np.ndarray
-    confusion: np.ndarray
-
-
 class Evaluator(LightningModule):
-    def __init__(self, predictors: Mapping[str, Predictor]) -> None:
+    def __init__(self, models: Mapping[str, Model]) -> None:
         super().__init__()
-        self.predictors = predictors  # Not submodules: Lightning would move them back to the CPU.
+        self.models = models
 
     def transfer_batch_to_device(
         self, part_and_batch: tuple[int, Batch], device: torch.device, *_: Any
@@ -56,40 +52,57 @@ class Evaluator(LightningModule):
         _, batch = part_and_batch
         with batch.sharing():
             return {
-                name: each.rule.finite_scores(batch.inputs, name)
-                for name, each in self.predictors.items()
+                name: model.rule.finite_scores(batch.inputs, name)
+                for name, model in self.models.items()
             }
 
 
 def evaluate(
-    predictors: Mapping[str, Predictor],
-    data: ScoredSets,
-    runner: Runner,
-    world: World | None = None,
+    models: Mapping[str, Model], data: ScoredSets, runner: Runner, world: World | None = None
 ) -> dict[str, Evaluation]:
-    """Each predictor, which must be on the runner's device, reads the images in its own way. Ranks
-    take whole batches in turn, so none is padded. On a CPU, none depends on their number."""
     world = world or World()
     callbacks = {
-        name: MethodMetrics(name, each, data, runner.device) for name, each in predictors.items()
+        name: MethodMetrics(name, model, data, runner.device) for name, model in models.items()
     }
-    for preprocessing, group in by_preprocessing(predictors).items():
-        is_segmentation = all(predictor.is_segmentation for predictor in group.values())
-        factor = batch_factor(runner.device, world) if is_segmentation else 1
-        shards = [
-            (split, _own_chunks(split, preprocessing, world, factor))
-            for split in data.splits.values()
-        ]
+    _score(models, list(data.splits.values()), callbacks, runner, world)
+    return {name: _merged(callback, world) for name, callback in callbacks.items()}
+
+
+def evaluate_anomalies(
+    models: Mapping[str, Model], set_name: str, data: AnomalySet, runner: Runner, bootstrap: int
+) -> list[Result]:
+    callbacks = {name: AnomalyMetrics(name, model, data) for name, model in models.items()}
+    _score(models, [data.split], callbacks, runner, World())
+    return [
+        Result(name, set_name, metric, *values)
+        for name, callback in callbacks.items()
+        for metric, values in callback.compute(bootstrap).items()
+    ]
+
+
+def _score(
+    models: Mapping[str, Model],
+    splits: Sequence[Split],
+    callbacks: Mapping[str, Callback],
+    runner: Runner,
+    world: World,
+) -> None:
+    """Each model, which must be on the runner's device, reads the images in its own way. Ranks
+    take whole batches in turn, so none is padded. On a CPU, none depends on their number."""
+    for preprocessing, group in by_preprocessing(models).items():
+        has_masks = all(model.task.has_masks for model in group.values())
+        rules = [model.rule for model in group.values()]
+        factor = batch_factor(runner.device, world) if has_masks else 1
+        shards = [(split, _own_chunks(split, preprocessing, world, factor)) for split in splits]
         batches = (
             (part, batch)
             for part, (split, chunks) in enumerate(shards)
-            for batch in runner.batches(split, preprocessing, group.values(), chunks)
+            for batch in runner.batches(split, preprocessing, rules, chunks)
         )
         if steps := sum(len(chunks) for _, chunks in shards):
             tracked = runner.progress.track(batches, "Evaluating", steps)
             trainer = make_trainer(runner.device, [callbacks[name] for name in group])
             trainer.test(Evaluator(group), iter(tracked), verbose=False)
-    return {name: _merged(callback, world) for name, callback in callbacks.items()}
 
 
 def batch_factor(device: torch.device, world: World) -> int:

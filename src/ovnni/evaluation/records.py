@@ -6,6 +6,7 @@ in coarse bins. Rows go to a file as they come, so memory does not grow with the
 
 import tempfile
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from math import isfinite
 from typing import Any, NamedTuple, Self
 
@@ -15,12 +16,19 @@ from torch import Tensor
 
 from ovnni.metrics.counting import count_cells
 from ovnni.metrics.outcomes import Outcomes
-from ovnni.metrics.scoreboard import Totals
-from ovnni.model.predictor import Predictor
+from ovnni.metrics.scoreboard import Totals, Values
+from ovnni.model.calibration import Calibration
 
 PIXEL_LEVELS = 512
 IMAGE_LEVELS = 4096
 KEYS = ("part", "index")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    values: Values
+    records: np.ndarray
+    confusion: np.ndarray
 
 
 class Spread(NamedTuple):
@@ -30,11 +38,11 @@ class Spread(NamedTuple):
     width: float
 
     @classmethod
-    def of(cls, predictor: Predictor) -> Self:
-        known = predictor.calibration_certainties
+    def of(cls, calibration: Calibration) -> Self:
+        known, threshold = calibration.certainties, calibration.threshold
         if known is None:
-            return cls(predictor.threshold if isfinite(predictor.threshold) else 0.0, 1.0)
-        return cls(float(known.median()), float(known.std(correction=0)) or 1.0)
+            return cls(threshold if isfinite(threshold) else 0.0, 1.0)
+        return cls(float(known[(len(known) - 1) // 2]), float(known.std(dtype=float)) or 1.0)
 
 
 def coarse_levels(certainty: Tensor, spread: Spread) -> Tensor:

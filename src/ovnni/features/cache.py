@@ -22,6 +22,7 @@ from ovnni.core.files import atomic_write, write_json
 from ovnni.core.member import Member
 from ovnni.core.preprocessing import Preprocessing
 from ovnni.core.progress import Progress
+from ovnni.data.samples import DatasetReader, Samples
 from ovnni.data.split import Split
 from ovnni.store.members import Store
 
@@ -81,12 +82,12 @@ class FeatureCache:
 
     def features(self, split: Split, compute: Callable[[Split], Iterable[Tensor]]) -> Features:
         """`compute` gives the features (B, D, ...) of the images that no shard holds."""
-        identities = split.identities
+        identities = _cache_keys(split)
         self._open_shards_that_hold(identities)
-        missing = [index for index, each in enumerate(identities) if each not in self._homes]
+        missing = [index for index, key in enumerate(identities) if key not in self._homes]
         if missing:
             self._add_shard(split[torch.tensor(missing)], compute)
-        paths, rows = zip(*(self._homes[each] for each in identities), strict=True)
+        paths, rows = zip(*(self._homes[key] for key in identities), strict=True)
         numbers = {path: number for number, path in enumerate(dict.fromkeys(paths))}
         return Features(
             [self._open[path] for path in numbers],
@@ -112,9 +113,10 @@ class FeatureCache:
                 wanted -= set(held)
 
     def _add_shard(self, split: Split, compute: Callable[[Split], Iterable[Tensor]]) -> None:
-        images = split.images_digest(self.preprocessing.size)
+        identities, size = _cache_keys(split), self.preprocessing.size
+        images = split.images_digest(size) if split.is_in_memory else digest(identities, size)
         key = digest(self.trunk.key, images, self.preprocessing.for_keys)
-        path, identities = self.store.root / "features" / f"{key}.features", list(split.identities)
+        path = self.store.root / "features" / f"{key}.features"
         listing = {"images": identities, "checksum": digest(identities)}
         if self._is_whole(path, len(split)):
             with suppress(OSError):  # A read-only store still serves what it has.
@@ -155,6 +157,16 @@ class FeatureCache:
                 checksum = zlib.crc32(content, checksum)
                 left -= len(content)
             return file.read() == checksum.to_bytes(4)
+
+
+def _cache_keys(split: Split) -> list[str]:
+    """Under the plain identities of a Dataset's items, 0.2.0 may have left others' features."""
+    if not isinstance(split.images, Samples):
+        return list(split.identities)
+    return [
+        f"{sample.identity}-item" if isinstance(sample.reader, DatasetReader) else sample.identity
+        for sample in split.images
+    ]
 
 
 def _read_listing(path: Path) -> list[str]:

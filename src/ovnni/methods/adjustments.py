@@ -72,6 +72,14 @@ class Tempered(Adjusted, saved_as="tempered"):
         return Scores(log_scores, scores.certainty / self.certainty_temperature)
 
 
+def adjusted_scores(adjusted: Rule, rule: Rule, scores: Scores) -> Scores:
+    """The `scores` of `rule` as `adjusted` would give them, which wraps it any number of times."""
+    if adjusted is rule:
+        return scores
+    assert isinstance(adjusted, Adjusted)
+    return adjusted.adjust(adjusted_scores(adjusted.rule, rule, scores))
+
+
 def fit_class_levels(rule: Rule, scores: Scores, labels: Tensor) -> Levelled | None:
     """A rare or varied class lies further from its training data than the others, and one threshold
     would reject much of it. Each such class is lifted until the usual threshold keeps most of its

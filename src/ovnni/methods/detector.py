@@ -18,6 +18,7 @@ Fitted = dict[str, Tensor | float]
 class Detector(Method):
     """The label is the all-vs-all network's. A subclass says how certain that is."""
 
+    reads_validation = False
     reads: ClassVar[Literal["features", "embedding", "logits"]] = "features"
     """What `features` are: the last layer's input; for "embedding" the trunk's output, where there
     is a trunk; and for "logits" nothing, which keeps pixels on the logits' finer grid."""

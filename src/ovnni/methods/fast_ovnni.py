@@ -10,7 +10,7 @@ from ovnni.core.errors import check_number
 from ovnni.core.prediction import Scores, resize_maps
 from ovnni.core.seeds import generator
 from ovnni.methods.method import Method, register
-from ovnni.methods.ovnni import equation_2
+from ovnni.methods.ovnni import DistanceRule, equation_2
 from ovnni.methods.reader import Reader
 from ovnni.methods.rule import Rule
 from ovnni.methods.setup import Setup
@@ -46,13 +46,10 @@ def evidence(logits: Tensor, distance: Tensor, slope: float) -> Tensor:
     return logits - slope * (distance + 1e-3).log()
 
 
-class FastOvnniRule(Rule, saved_as="fast_ovnni"):
+class FastOvnniRule(DistanceRule, saved_as="fast_ovnni"):
     """Equation 2, with the one-vs-all logit of class j being z_j - slope x log(distance) - offset
     for all-vs-all logits z."""
 
-    needs_confidence_map = True
-    same_in_folds = ("offset",)
-    levels_classes = True
     prototypes: Tensor
 
     def __init__(
@@ -82,6 +79,8 @@ def smoothed(maps: Tensor) -> Tensor:
 @register("fast_ovnni")
 @dataclass(frozen=True, kw_only=True)
 class FastOvnni(Method):
+    saves_graphs = True
+
     prototypes: int = 64
     """For each class."""
     slope: float = 7
@@ -93,7 +92,7 @@ class FastOvnni(Method):
 
     def adjusted(self, setup: Setup) -> Setup:
         setup, trunk = super().adjusted(setup), setup.trunk
-        if not (trunk and trunk.early_width and setup.benchmark.is_segmentation):
+        if not (trunk and trunk.early_width and setup.data.has_masks):
             return setup
         # Its logits count for much, and a head that sees texture is sure of unknown surfaces.
         late_width = trunk.feature_shape[0] - trunk.early_width
@@ -118,5 +117,5 @@ class FastOvnni(Method):
             distance = prototype_distance(train.features[rows], prototypes)[:, 0]
             offsets.append(evidence(train.logits[rows, j], distance, self.slope).quantile(QUANTILE))
         offset = float(torch.stack(offsets).mean())
-        smooth = self.smooth and setup.benchmark.is_segmentation
+        smooth = self.smooth and setup.data.has_masks
         return FastOvnniRule(network, prototypes, self.slope, offset, smooth)

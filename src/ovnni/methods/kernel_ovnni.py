@@ -23,7 +23,7 @@ from ovnni.core.labels import enet_class_weights
 from ovnni.core.prediction import Scores, as_rows, resize_maps, spread_cells
 from ovnni.methods.evidence import Evidence, Weights, balanced_rows
 from ovnni.methods.method import Method, register
-from ovnni.methods.ovnni import equation_2
+from ovnni.methods.ovnni import DistanceRule, equation_2
 from ovnni.methods.reader import Reader
 from ovnni.methods.rule import Rule
 from ovnni.methods.setup import Setup
@@ -58,10 +58,7 @@ def shared_among_alike(values: Tensor, features: Tensor) -> Tensor:
     return (weights @ values.flatten(2)[..., ::step].mT).reshape(values.shape)
 
 
-class KernelOvnniRule(Rule, saved_as="kernel_ovnni"):
-    needs_confidence_map = True
-    levels_classes = True
-    same_in_folds = ("offset",)
+class KernelOvnniRule(DistanceRule, saved_as="kernel_ovnni"):
     log_class_weights: Tensor
 
     def __init__(
@@ -77,6 +74,10 @@ class KernelOvnniRule(Rule, saved_as="kernel_ovnni"):
         self.network, self.late, self.early = network, late, early
         self.logit_weight, self.offset = logit_weight, offset
         self.register_buffer("log_class_weights", log_class_weights)
+
+    @property
+    def training_embeddings(self) -> Tensor | None:
+        return self.late.bank
 
     def one_vs_all(self, late: Tensor, early: Tensor, logits: Tensor) -> Tensor:
         """Rows of features and of all-vs-all logits -> (N, K)."""
@@ -118,9 +119,9 @@ class KernelOvnni(Method):
 
     def adjusted(self, setup: Setup) -> Setup:
         setup, trunk = super().adjusted(setup), setup.trunk
-        if not trunk or setup.given or not setup.benchmark.is_segmentation:
+        if not trunk or setup.given or not setup.data.has_masks:
             return setup
-        patch = setup.benchmark.preprocessing.size[0] / trunk.feature_shape[1]
+        patch = setup.data.preprocessing.size[0] / trunk.feature_shape[1]
         cells = min(MOST_CELLS, round(patch / CELL_PIXELS))
         return (
             replace(setup, label=f"{setup.label}fine ").changed({"cells": cells})
@@ -130,7 +131,7 @@ class KernelOvnni(Method):
 
     def rule(self, networks: list[Network], setup: Setup, reader: Reader) -> Rule:
         (network,) = networks
-        usual = PIXEL_WEIGHTS if setup.benchmark.is_segmentation else IMAGE_WEIGHTS
+        usual = PIXEL_WEIGHTS if setup.data.has_masks else IMAGE_WEIGHTS
         kernel, early_kernel, early_distance, ratio, logit_weight = (
             weight if getattr(self, name) is None else getattr(self, name)
             for name, weight in usual.items()
@@ -155,5 +156,5 @@ class KernelOvnni(Method):
         their regions would swell."""
         if not self.adjusted(setup).recipe.class_weights or setup.given:
             return torch.zeros(setup.classes)
-        counts = setup.benchmark.class_counts.clamp(min=1)
+        counts = setup.data.class_counts.clamp(min=1)
         return enet_class_weights(counts / counts.sum()).log()

@@ -19,7 +19,7 @@ from ovnni.methods.reader import Reader
 from ovnni.methods.rule import Rule, log_mean_softmax, softmax_scores
 from ovnni.methods.setup import Setup
 from ovnni.networks.factory import build, with_defaults
-from ovnni.networks.last_layer import logits_of
+from ovnni.networks.last_layer import ONE_PASS_AT_A_TIME, logits_of
 from ovnni.networks.network import Network
 
 DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d, F.dropout3d)
@@ -62,7 +62,11 @@ class McDropoutRule(Rule, saved_as="mc_dropout"):
     def _sampled_logits(self, inputs: Tensor) -> Iterator[Tensor]:
         inputs = self.network.body_inputs(inputs)
         for sample in range(self.samples):
-            with seeded("mc_dropout", self.seed, sample), SharedDropout() as dropout:
+            with (
+                ONE_PASS_AT_A_TIME,
+                seeded("mc_dropout", self.seed, sample),
+                SharedDropout() as dropout,
+            ):
                 logits = logits_of(self.network.body(inputs))
             if not dropout.calls:
                 raise OvnniError(

@@ -26,11 +26,15 @@ class Method:
     needs_last_layer: ClassVar[bool] = False
     needs_non_negative_features: ClassVar[bool] = False
     """An all-vs-all network that lacks what it needs is refused before anything trains."""
+    reads_validation: ClassVar[bool] = True
+    """Whether `rule` may learn from the validation images, which then cannot set its threshold. A
+    class with a `rule` of its own is taken to, unless it says otherwise."""
+    saves_graphs: ClassVar[bool] = False
+    """Its model gets graphs for `predict`, as the recommended one does."""
 
-    @property
-    def may_fit_on_validation(self) -> bool:
-        """If so, the validation images cannot also serve for the threshold."""
-        return not type(self).rule.__module__.startswith("ovnni.")
+    def __init_subclass__(cls) -> None:
+        if "rule" in vars(cls) and "reads_validation" not in vars(cls):
+            cls.reads_validation = True
 
     @property
     def registered_name(self) -> str:
@@ -69,10 +73,11 @@ MethodClass = TypeVar("MethodClass", bound=type[Method])
 
 
 def register(name: str, **settings: Any) -> Callable[[MethodClass], MethodClass]:
-    """Enters the class, with these settings, in METHODS."""
+    """Enters the class, with these settings, in METHODS. It must fit on training data alone."""
 
     def entered(kind: MethodClass) -> MethodClass:
         METHODS[name] = kind(**settings)
+        kind.reads_validation = False
         kind.on_registered(name)
         return kind
 

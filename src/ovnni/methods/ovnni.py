@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ovnni.core.errors import check_choice
 from ovnni.core.member import Member
 from ovnni.core.prediction import Scores, resize_maps
+from ovnni.methods.adjustments import fit_class_levels
 from ovnni.methods.method import Method, register
 from ovnni.methods.reader import Reader
 from ovnni.methods.rule import (
@@ -32,6 +33,20 @@ def equation_2(one_vs_all_logits: Tensor, all_vs_all_log_probabilities: Tensor) 
     log_softmax, log_rest = top_and_rest(all_vs_all_log_probabilities, top)
     # The odds of p = s q are s q / ((1 - s) + s (1 - q)) = q / (exp(-logit) + 1 - q).
     return Scores(log_scores, log_softmax - log_add(-logit, log_rest))
+
+
+class DistanceRule(Rule):
+    """Equation 2 on one-vs-all logits that come from distances, less an `offset`."""
+
+    needs_confidence_map = True
+    offset: float
+
+    def take_scale_of(self, final: Rule) -> None:
+        assert isinstance(final, DistanceRule)
+        self.offset = final.offset
+
+    def with_class_levels(self, scores: Scores, labels: Tensor) -> Rule:
+        return fit_class_levels(self, scores, labels) or self
 
 
 class OneVsAllRule(Rule, saved_as="one_vs_all"):

@@ -1,27 +1,26 @@
 """What a method may read while it is fitted: training and validation data, and nothing else."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Literal, Self
 
 import torch
 from torch import Tensor
 
-from ovnni.core.errors import OvnniError
 from ovnni.core.member import Member
-from ovnni.core.prediction import Scores, resize_maps
+from ovnni.core.prediction import resize_maps
 from ovnni.core.preprocessing import Preprocessing
 from ovnni.core.seeds import generator
 from ovnni.data.split import Split
-from ovnni.features.runner import Maps, Runner, Sample
+from ovnni.features.runner import Runner
+from ovnni.features.sampling import Maps, SampledRows, sample_outputs
 from ovnni.methods.adjustments import fit_confidence_map
 from ovnni.methods.rule import Rule
+from ovnni.methods.scoring import score_rules
 from ovnni.networks.network import Network, Outputs
 from ovnni.store.members import Entry
 
 TRAINING_ROWS = 60_000
-VALIDATION_ROWS = 100_000
 FeatureKind = Literal["features", "embedding", "early"]
 
 
@@ -53,7 +52,7 @@ class Reader:
     validation: Split
     preprocessing: Preprocessing
     runner: Runner
-    _samples: dict[Network, Sample] = field(default_factory=dict)
+    _samples: dict[Network, SampledRows] = field(default_factory=dict)
 
     @property
     def device(self) -> torch.device:
@@ -77,8 +76,8 @@ class Reader:
             return weight.cpu(), bias.cpu()
 
         if network not in self._samples:
-            self._samples[network] = self.runner.sample_outputs(
-                network, self.train, self.preprocessing, on_one_grid, TRAINING_ROWS
+            self._samples[network] = sample_outputs(
+                self.runner, network, self.train, self.preprocessing, on_one_grid, TRAINING_ROWS
             )
         sample = self._samples[network]
         logits, features, *of_trunk = sample.values
@@ -86,29 +85,10 @@ class Reader:
         chosen = {"features": features, "embedding": embedding, "early": early}[kind]
         return Rows(logits, chosen, sample.labels, last_layer)
 
-    def on_validation(
-        self, rules: Mapping[str, Rule], *, at_input_size: bool = False
-    ) -> dict[str, tuple[Scores, Tensor]]:
-        """Each rule's scores as rows, and their labels, from one pass."""
-        if not rules:
-            return {}
-
-        def scores(name: str, inputs: Tensor) -> Maps:
-            log_scores, certainty = rules[name].finite_scores(inputs, name)
-            size = inputs.shape[2:] if at_input_size else certainty.shape[1:]
-            return resize_maps(log_scores, size), resize_maps(certainty[:, None], size)[:, 0]
-
-        computations = {name: partial(scores, name) for name in rules}
-        samples = self.runner.sample(
-            self.validation, self.preprocessing, computations, rules.values(), VALIDATION_ROWS
-        )
-        if not all(len(sample.labels) for sample in samples.values()):
-            raise OvnniError("The validation images have no known label to fit a confidence on.")
-        return {name: (Scores(*each.values), each.labels) for name, each in samples.items()}
-
 
 def with_confidence_map(rule: Rule, reader: Reader) -> Rule:
     """`rule` with its certainty mapped to the log-odds of being right, for use within a method.
     A rule that only has to end up that way can set `needs_confidence_map`, and share the pass."""
-    scores, labels = reader.on_validation({"the rule": rule.to(reader.device).eval()})["the rule"]
-    return fit_confidence_map(rule, scores, labels)
+    rules = {"the rule": rule.to(reader.device).eval()}
+    (scored,) = score_rules(rules, reader.validation, reader.preprocessing, reader.runner).values()
+    return fit_confidence_map(rule, scored.scores, scored.labels)

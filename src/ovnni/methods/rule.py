@@ -31,12 +31,7 @@ class Rule(nn.Module):
     is_softmax = False
     """The scores sum to 1, and the confidence is the largest."""
     needs_confidence_map = False
-    """The certainty is no log-odds of being right, so `fit` maps it to one."""
-    levels_classes = False
-    """Before that, `fit` lifts the certainty of classes that a threshold would mostly reject."""
-    same_in_folds: tuple[str, ...] = ()
-    """Attributes that a fold's rule takes from the final one, so that their scores share a
-    scale."""
+    """The certainty is no log-odds of being right, so calibration maps it to one."""
     why_not_exportable = ""
 
     @property
@@ -64,6 +59,18 @@ class Rule(nn.Module):
             )
         return type(self), {name: getattr(self, name) for name in names}
 
+    @property
+    def training_embeddings(self) -> Tensor | None:
+        """(N, D), if it holds any, with every class among the first."""
+        return None
+
+    def take_scale_of(self, final: "Rule") -> None:
+        """Called on a fold's rule, whose scores have to stand for those of the `final` one."""
+
+    def with_class_levels(self, scores: Scores, labels: Tensor) -> "Rule":
+        """It may lift the certainty of classes that a threshold would mostly reject."""
+        return self
+
     def forward(self, inputs: Tensor) -> Scores:
         raise NotImplementedError
 
@@ -71,7 +78,7 @@ class Rule(nn.Module):
         """Names the member that is to blame for a NaN."""
         scores = self(inputs)
         if not (scores.certainty.sum() + scores.log_scores.amax()).isfinite():
-            networks = [each for each in self.modules() if isinstance(each, Network)]
+            networks = [module for module in self.modules() if isinstance(module, Network)]
             culprit = next((n.name for n in networks if not n(inputs).isfinite().all()), None)
             cause = f"the member '{culprit}' gives NaN or infinity" if culprit else "they overflow"
             raise OvnniError(f"The scores of {method} are not finite: {cause}.")

@@ -8,7 +8,7 @@ from typing import Any, Self
 from ovnni.core.digests import digest
 from ovnni.core.errors import OvnniError
 from ovnni.core.member import Architecture, Blueprint, Init, Member, Objective, Recipe
-from ovnni.data.plan import DataPlan
+from ovnni.data.plan import TrainingData
 from ovnni.features.cache import cached_grid
 from ovnni.networks.factory import with_defaults
 from ovnni.networks.survey import Survey, survey
@@ -18,7 +18,7 @@ MAX_HEAD_EPOCHS = 10
 
 @dataclass(frozen=True)
 class Setup:
-    benchmark: DataPlan
+    data: TrainingData
     architecture: Architecture | None
     """None if the user brought a trained network and no way to build more."""
     recipe: Recipe
@@ -31,13 +31,11 @@ class Setup:
     """The user's trained network, which stands in for the all-vs-all member."""
     init: Init = field(default_factory=Init)
     label: str = ""
-    folds: tuple["Setup", ...] = ()
-    """If there are any, their validation splits give the scores for confidences and thresholds."""
     _surveys: dict[tuple[str, int], Survey] = field(default_factory=dict)
 
     @property
     def classes(self) -> int:
-        return len(self.benchmark.classes)
+        return len(self.data.classes)
 
     def all_vs_all(self, index: int = 0) -> Member:
         if self.given and index == 0:
@@ -55,13 +53,13 @@ class Setup:
         if recipe.one_vs_all_decay is not None:
             recipe = replace(recipe, weight_decay=recipe.one_vs_all_decay)
         setup = replace(self, recipe=recipe)
-        ablation = self.benchmark.settings.unlabelled == "negative"
+        ablation = self.data.unlabelled_is_negative
         names: dict[tuple[int, ...], str]
         if joint:
             names = {tuple(range(self.classes)): "one-vs-all outputs"}
         else:
             prefix = "warm " if parent else ""
-            names = {(j,): f"{prefix}{n} vs rest" for j, n in enumerate(self.benchmark.classes)}
+            names = {(j,): f"{prefix}{n} vs rest" for j, n in enumerate(self.data.classes)}
         return [
             setup.member(
                 name, Objective("one_vs_all", classes, ablation), len(classes), parent=parent
@@ -79,7 +77,7 @@ class Setup:
         parent: Member | None = None,
         input_shape: tuple[int, ...] | None = None,
     ) -> Member:
-        benchmark, trunk = self.benchmark, self.trunk
+        data, trunk = self.data, self.trunk
         if self.architecture is None:
             raise OvnniError(f"Training '{name}' needs a network factory: pass `network`.")
         if trunk and self.recipe.augmentation:
@@ -90,12 +88,12 @@ class Setup:
             raise OvnniError(
                 "The heads on a trunk are fully connected. Use architecture=mlp or trunk=none."
             )
-        shape = input_shape or (trunk.feature_shape[:1] if trunk else benchmark.preprocessing.shape)
+        shape = input_shape or (trunk.feature_shape[:1] if trunk else data.preprocessing.shape)
         blueprint = Blueprint(with_defaults(self.architecture), shape, outputs)
         surveyed = self.survey(blueprint)
         if not trunk and not input_shape:
             self._check_outputs(blueprint, surveyed)
-        samples = len(benchmark.train) * prod(cached_grid(trunk.feature_shape[1:]) if trunk else ())
+        samples = len(data.train) * prod(cached_grid(trunk.feature_shape[1:]) if trunk else ())
         epochs = self.recipe.epochs_for(samples)
         return Member(
             f"{self.label}{name}",
@@ -104,7 +102,7 @@ class Setup:
             objective,
             self.init,
             replace(self.recipe, epochs=epochs, steps=0),
-            benchmark.digest,
+            data.digest_with_validation if self.recipe.callbacks else data.digest,
             self.seed,
             index,
             self.replicas,
@@ -117,9 +115,7 @@ class Setup:
 
     def frozen(self, name: str, architecture: Architecture, outputs: int = 0) -> Member:
         """A network that comes with its weights."""
-        blueprint = Blueprint(
-            with_defaults(architecture), self.benchmark.preprocessing.shape, outputs
-        )
+        blueprint = Blueprint(with_defaults(architecture), self.data.preprocessing.shape, outputs)
         surveyed = self.survey(blueprint)
         if outputs:
             self._check_outputs(blueprint, surveyed)
@@ -151,7 +147,7 @@ class Setup:
         """For heads: on the trunk, or without one on the all-vs-all network's last features."""
         if self.trunk:
             return self
-        batch = 1024 if self.benchmark.is_segmentation else 128
+        batch = 1024 if self.data.has_masks else 128
         recipe = Recipe(min(self.recipe.epochs or MAX_HEAD_EPOCHS, MAX_HEAD_EPOCHS), batch)
         recipe = replace(recipe, callbacks=self.recipe.callbacks)
         heads = replace(self, architecture=Architecture("mlp"), recipe=recipe, given=None)
@@ -183,7 +179,7 @@ class Setup:
         return self._surveys[key]
 
     def _check_outputs(self, blueprint: Blueprint, surveyed: Survey) -> None:
-        grid = self.benchmark.preprocessing.size if self.benchmark.is_segmentation else ()
+        grid = self.data.preprocessing.size if self.data.has_masks else ()
         if surveyed.output_shape != (blueprint.outputs, *grid):
             task = "segmentation" if grid else "classification"
             raise OvnniError(

@@ -5,14 +5,11 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from ovnni.core.labels import OUTLIER, VOID, is_known
+from ovnni.core.labels import FIRST_OUTLIER_SET, OUTLIER, VOID, is_known
 from ovnni.core.prediction import Prediction
 from ovnni.metrics.accuracy import class_overlap, nll_and_brier
 from ovnni.metrics.calibration import binned_confidence
 from ovnni.metrics.counting import count_cells
-
-RIGHT, WRONG, FIRST_OUTLIER_SET = 0, 1, 2
-"""The groups: known and predicted right, known and wrong, then one for each outlier set."""
 
 
 class Outcomes(NamedTuple):

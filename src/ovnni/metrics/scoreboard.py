@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ovnni.core.labels import OUTLIER, is_known
+from ovnni.core.labels import FIRST_OUTLIER_SET, OUTLIER, RIGHT, WRONG, is_known
 from ovnni.metrics.accuracy import mean_iou
 from ovnni.metrics.calibration import BINS, calibration_error
 from ovnni.metrics.confusion import count_into
 from ovnni.metrics.detection import detection_metrics, failure_metrics
-from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG, Outcomes
+from ovnni.metrics.outcomes import Outcomes
 from ovnni.metrics.per_image import PER_IMAGE, detection_per_image
 from ovnni.metrics.ranking import RankedCounts
 from ovnni.metrics.selective import selective_metrics

@@ -13,11 +13,9 @@ from ovnni.core.errors import OvnniError
 from ovnni.core.member import Architecture, Blueprint
 from ovnni.core.seeds import seeded
 from ovnni.methods.rule import RULES, Rule
-from ovnni.networks.factory import build, import_path, is_users, ready_to_score
+from ovnni.model.saved_rule import Code
+from ovnni.networks.factory import build, import_path, is_imported, ready_to_score
 from ovnni.networks.network import Network
-
-Code = Mapping[str, Callable[..., Any]]
-"""Networks and rules from outside ovnni, by their `module:name`."""
 
 
 @dataclass
@@ -99,7 +97,7 @@ class Builder:
 
     def add_network(self, described: Mapping[str, Any]) -> None:
         name = str(described["architecture"])
-        factory = self._outside(name) if is_users(Architecture(name)) else None
+        factory = self._outside(name) if is_imported(Architecture(name)) else None
         architecture = Architecture(name, described["options"], factory)
         blueprint = Blueprint(architecture, tuple(described["input_shape"]), described["outputs"])
         prefix = f"{len(self.networks)}/"

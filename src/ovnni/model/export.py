@@ -14,6 +14,7 @@ from ovnni.core.errors import OvnniError
 from ovnni.core.seeds import generator
 from ovnni.model.backends.graphs import on_cpu, traced, without_origins
 from ovnni.model.backends.openvino import FLOAT32, openvino
+from ovnni.model.model import Model
 from ovnni.model.predictor import Predictor
 from ovnni.networks.encoder import in_float32
 
@@ -32,10 +33,10 @@ class _Graph(nn.Module):
         return tuple(getattr(prediction, name) for name in OUTPUTS)
 
 
-def export_onnx(predictor: Predictor, path: Path, *, is_fixed: bool = False) -> None:
+def export_onnx(model: Model, path: Path, *, is_fixed: bool = False) -> None:
     """The input `images` is uint8 (batch, C, height, width). The batch is free, and so are the
     sides unless `is_fixed`, which leaves the resizing to the caller."""
-    predictor = on_cpu(predictor)
+    predictor = on_cpu(model.module)
     channels, height, width = predictor.preprocessing.shape
     free = {0: Dim("batch")}
     sizes = [(height, width)]
@@ -48,25 +49,25 @@ def export_onnx(predictor: Predictor, path: Path, *, is_fixed: bool = False) -> 
         ]
     example = torch.zeros(2, channels, *sizes[0], dtype=torch.uint8)
     graph = _Graph(predictor)
-    program = traced(graph, example, ["images", *OUTPUTS], predictor.method, dynamic_shapes=[free])
+    program = traced(graph, example, ["images", *OUTPUTS], model.method, dynamic_shapes=[free])
     without_origins(program)
     metadata = {
-        "classes": predictor.classes,
+        "classes": model.classes,
         "threshold": predictor.threshold if np.isfinite(predictor.threshold) else None,
-        "keep": predictor.keep,
+        "keep": model.keep,
         "preprocessing": predictor.preprocessing.description,
     }
-    program.model.metadata_props.update({key: json.dumps(each) for key, each in metadata.items()})
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         program.save(Path(scratch, path.name))
-        _check(predictor, Path(scratch, path.name), sizes[-2:])
+        _check(predictor, model.method, Path(scratch, path.name), sizes[-2:])
         for written in Path(scratch).iterdir():  # Past 2 GB, the weights are a second file.
             written.replace(path.with_name(written.name))
 
 
 @torch.no_grad()
-def _check(predictor: Predictor, path: Path, sizes: list[tuple[int, int]]) -> None:
+def _check(predictor: Predictor, method: str, path: Path, sizes: list[tuple[int, int]]) -> None:
     """In both runtimes, on images with structure at every scale."""
     import onnxruntime
 
@@ -76,7 +77,7 @@ def _check(predictor: Predictor, path: Path, sizes: list[tuple[int, int]]) -> No
     draws, channels = generator("export"), predictor.preprocessing.channels
     for size in sizes:
         layers = [torch.rand(2, channels, side, side, generator=draws) for side in (2, 8, 64)]
-        images = (85 * sum(F.interpolate(each, size, mode="bilinear") for each in layers)).byte()  # type: ignore[union-attr]
+        images = (85 * sum(F.interpolate(layer, size, mode="bilinear") for layer in layers)).byte()  # type: ignore[union-attr]
         with in_float32(predictor):
             expected = predictor(images)
         results = {
@@ -92,6 +93,6 @@ def _check(predictor: Predictor, path: Path, sizes: list[tuple[int, int]]) -> No
                 )
                 if is_close.mean() < 0.99:
                     raise OvnniError(
-                        f"The graph of {predictor.method} gives another {name} in {runtime} than "
+                        f"The graph of {method} gives another {name} in {runtime} than "
                         "the model does, so it was not written."
                     )

@@ -1,42 +1,97 @@
-"""A saved model in Python: a predictor that also reads images as the command does, and saves."""
+"""What a user ships. A classifier that has graphs predicts without importing torch."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from os import PathLike
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import torch
-from PIL import Image
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, Self
 
 from ovnni.core.errors import OvnniError
-from ovnni.core.prediction import Scores
-from ovnni.core.preprocessing import to_unit
+from ovnni.core.image_set import ImageSet
+from ovnni.core.prediction_sets import PredictionSets
+from ovnni.core.preprocessing import Preprocessing
 from ovnni.core.run_folder import new_folder
-from ovnni.core.threads import in_threads
-from ovnni.data.images.decoding import Decoded, decode, pixels_of, upright
-from ovnni.data.images.reading import as_tensor
-from ovnni.model.description import Code
-from ovnni.model.predictor import Predictor
-from ovnni.model.saving import Saver, read_model
-from ovnni.tasks.answers import Answer, Judge, MapAnswer
-from ovnni.tasks.maps import map_answer
+from ovnni.data.images.inputs import ImageLike, decode_any
+from ovnni.model.backends.backend import Backend, Prepared
+from ovnni.model.calibration import Calibration
+from ovnni.model.saved_rule import SavedRule
+from ovnni.tasks.answers import Answer, MapAnswer
+from ovnni.tasks.task import Task
 
-ImageLike = str | PathLike[str] | Image.Image | np.ndarray | Tensor
+if TYPE_CHECKING:
+    import torch
+
+    from ovnni.core.prediction import Prediction
+    from ovnni.methods.rule import Rule
+    from ovnni.model.predictor import Predictor
+
+CANNOT_CHECK = (
+    "This model is from before ovnni 0.3 and holds no record of its images, so ovnni cannot check "
+    "that these are new to it. If it trained on some, the result is too good."
+)
 
 
-@dataclass(frozen=True)
-class Prepared:
-    inputs: Tensor
-    """(1, C, h, w), at the networks' size."""
-    size: tuple[int, int]
-    has_transparency: bool
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Model:
+    """Threads may share one."""
 
+    method: str
+    task: Task
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    weights: "Rule | SavedRule"
+    calibration: Calibration = field(default_factory=Calibration)
+    training_images: ImageSet | None = None
+    """None if it is from before ovnni 0.3, which kept no record."""
+    calibration_images: ImageSet | None = None
+    """Those that its confidence or its threshold was fitted on."""
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    """How its labels were read, for reading more of the kind."""
+    extra_files: Mapping[str, bytes] = field(default_factory=dict)
 
-class Model(Predictor):
+    def __repr__(self) -> str:
+        return f"<ovnni.Model {self.method}: {self.task.name}, {len(self.classes)} classes>"
+
+    @property
+    def threshold(self) -> float:
+        return self.calibration.threshold
+
+    @property
+    def keep(self) -> float:
+        return self.calibration.keep
+
+    @property
+    def seen_images(self) -> dict[str, ImageSet]:
+        """By what they did, as far as it is on record."""
+        seen = {
+            "trained the model": self.training_images,
+            "set its threshold": self.calibration_images,
+        }
+        return {role: images for role, images in seen.items() if images}
+
+    @property
+    def rule(self) -> "Rule":
+        return self.weights.rule if isinstance(self.weights, SavedRule) else self.weights
+
+    @cached_property
+    def module(self) -> "Predictor":
+        """The model as an `nn.Module`."""
+        from ovnni.model.predictor import Predictor
+
+        return Predictor(self.rule, self.preprocessing, self.threshold)
+
+    def __call__(self, images: "torch.Tensor") -> "Prediction":
+        return self.module(images)
+
+    def to(self, *arguments: Any, **options: Any) -> Self:
+        """In place, as a module moves."""
+        self.module.to(*arguments, **options)
+        return self
+
+    @property
+    def runs_on_graphs(self) -> bool:
+        return isinstance(self.weights, SavedRule) and self.weights.can_use_graphs
+
     def predict(
         self, images: ImageLike | Sequence[ImageLike], batch_size: int | None = None
     ) -> Any:
@@ -45,95 +100,63 @@ class Model(Predictor):
         An image is a path, a PIL image, an array (H, W) or (H, W, C), or a tensor (C, H, W). Floats
         run from 0 to 1."""
         if not isinstance(images, list | tuple):
-            return self.predict([images], batch_size)[0]  # type: ignore[list-item]
+            return self.predict([images], batch_size)[0]
         answers = []
-        for _, answer in self.answers(images, batch_size):
+        for answer in self.answers(images, batch_size):
             if isinstance(answer, OvnniError):
                 raise answer
             answers.append(answer)
         return answers
 
+    def answers(
+        self,
+        images: Sequence[ImageLike],
+        batch_size: int | None = None,
+        notes: list[str] | None = None,
+    ) -> Iterator[Answer | MapAnswer | OvnniError]:
+        """In order, with an error in place of each image that cannot be read."""
+        prepare = partial(self._prepared, [] if notes is None else notes)
+        typical = self.calibration.typical_certainty
+        for scored in self._backend(batch_size).score(images, prepare):
+            if isinstance(scored, OvnniError):
+                yield scored
+            else:
+                yield self.task.answer(scored, self.classes, self.threshold, typical)
+
+    def prediction_sets(self, kind: str, coverage: float) -> PredictionSets:
+        return PredictionSets(self.calibration.conformal_scores, len(self.classes), kind, coverage)
+
     def save(self, folder: str | Path) -> None:
         """Into a folder that does not exist yet, or is empty."""
+        from ovnni.model.saving import Saver
+
         with new_folder(Path(folder).expanduser()) as draft:
             Saver().save(self, draft)
 
-    def answers(
-        self, images: Iterable[ImageLike], batch_size: int | None = None
-    ) -> Iterator[tuple[Prepared | None, Answer | MapAnswer | OvnniError]]:
-        """In order. Threads read the next images while the networks run."""
-        prepared = in_threads(self._prepared_or_error, images)
-        while batch := list(islice(prepared, batch_size or self.preprocessing.batch_size)):
-            usable = [each for each in batch if isinstance(each, Prepared)]
-            answers = self._answers_for(usable)
-            for each in batch:
-                yield (each, next(answers)) if isinstance(each, Prepared) else (None, each)
+    def _backend(self, batch_size: int | None) -> Backend:
+        if isinstance(self.weights, SavedRule) and self.weights.can_use_graphs:
+            return self.weights.backend
+        from ovnni.model.backends.pytorch import TorchBackend
 
-    @property
-    def device(self) -> torch.device:
-        return next((tensor.device for tensor in self.state_dict().values()), torch.device("cpu"))
+        return TorchBackend(self.module, batch_size or self.preprocessing.batch_size)
 
-    def _answers_for(self, batch: Sequence[Prepared]) -> Iterator[Answer | MapAnswer]:
-        with torch.no_grad():
-            scores = self.scores(torch.cat([each.inputs for each in batch]).to(self.device))
-        if self.is_segmentation:
-            for index, each in enumerate(batch):
-                yield map_answer(self, Scores(*(s[index, None] for s in scores)), each.size)
-            return
-        known = self.calibration_certainties
-        judge = Judge(
-            self.classes, self.threshold, None if known is None else float(np.median(known))
-        )
-        confidences = self.rule.confidence(scores.certainty).tolist()
-        columns = scores.log_scores.cpu().numpy(), scores.certainty.tolist(), confidences
-        yield from map(judge.answer, *columns)
-
-    def _prepared_or_error(self, image: ImageLike) -> Prepared | OvnniError:
+    def _prepared(self, notes: list[str], image: ImageLike) -> Prepared | OvnniError:
+        preprocessing = self.preprocessing
         try:
-            return self.prepared(image)
+            decoded = decode_any(image, preprocessing.channels, preprocessing.jpeg_side)
         except OvnniError as error:
             return error
-
-    def prepared(self, image: ImageLike) -> Prepared:
-        channels = self.preprocessing.channels
-        if isinstance(image, str | PathLike):
-            decoded = decode(Path(image).expanduser(), channels, self.preprocessing.jpeg_side)
-        else:
-            pixels = _pixels(image, channels)
-            decoded = Decoded(pixels, pixels.shape[:2])
-        inputs = to_unit(self.preprocessing.resize(as_tensor(decoded.pixels)[None]))
-        return Prepared(inputs, decoded.full_size, decoded.has_transparency)
+        if decoded.has_transparency and self.provenance.get("is_from_version_1"):
+            notes.append(
+                f"{image} is read on white. This model is from ovnni 0.1.0, which dropped "
+                "transparency: if its training images had any, train it again."
+            )
+        return Prepared(preprocessing.resize_array(decoded.pixels), decoded.full_size)
 
 
-def _pixels(image: Any, channels: int) -> np.ndarray:
-    """(H, W, channels)."""
-    if isinstance(image, Image.Image):
-        return pixels_of(upright(image), channels)
-    if isinstance(image, Tensor):
-        image = image.detach().cpu().movedim(0, -1) if image.ndim == 3 else image.detach().cpu()
-    array = np.atleast_3d(np.asarray(image))
-    if array.ndim != 3 or array.shape[2] > 4 or not array.size or array.dtype.kind not in "uif":
-        raise OvnniError(
-            "An image is a path, a PIL image, an array (H, W) or (H, W, C), or a tensor (C, H, W); "
-            f"not {type(image).__name__} {getattr(image, 'shape', '')}. Pass several as a list."
-        )
-    if array.dtype == np.uint8:
-        return pixels_of(Image.fromarray(array[..., 0] if array.shape[2] == 1 else array), channels)
-    if array.dtype.kind == "f" and array.max() > 32:
-        raise OvnniError("A float image must run from 0 to 1. Divide it by 255.")
-    if array.dtype == np.int64 and array.max() < 256:
-        return _pixels(array.astype(np.uint8), channels)
-    if array.shape[2] not in (1, channels):
-        raise OvnniError(
-            f"The model takes {channels} channel(s), and the image has {array.shape[2]}."
-        )
-    kind = np.float32 if array.dtype.kind == "f" else np.int32
-    return np.broadcast_to(array.astype(kind), (*array.shape[:2], channels))
-
-
-def load(folder: str | Path, *, code: Code | None = None, allow_imports: bool = False) -> Model:
-    """`folder` is a model's, or a run's for its recommended model.
-
-    A model that uses networks or rules from outside ovnni names them as `module:name`. Either hand
-    each over in `code`, under that name, or trust the file with `allow_imports`."""
-    return read_model(Model, folder, code or {}, allow_imports)
+def by_preprocessing(models: Mapping[str, Model]) -> dict[Preprocessing, dict[str, Model]]:
+    """The groups that can share their inputs."""
+    groups: dict[Preprocessing, dict[str, Model]] = {}
+    for name, model in models.items():
+        groups.setdefault(model.preprocessing, {})[name] = model
+    return groups

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ovnni.core.errors import OvnniError, check_choice, check_number
+from ovnni.core.errors import check_choice, check_number
 from ovnni.core.prediction import resize_maps
 from ovnni.networks.libraries import smp_encoder, timm_classifier
 
@@ -50,12 +50,6 @@ class Encoder(nn.Module):
         if library == "timm":
             self.model = timm_classifier(input_shape, outputs, model, pretrained)
             widths = _stage_widths(self.model)
-            patch = getattr(getattr(self.model, "patch_embed", None), "patch_size", (1, 1))
-            if dense and any(
-                side % step for side, step in zip(input_shape[1:], patch, strict=True)
-            ):
-                # It would drop the last rows and columns, and its map would be off the image.
-                raise OvnniError(f"For {model}, dataset.size must be in multiples of {patch[0]}.")
         else:
             self.model = smp_encoder(model, input_shape[0], pretrained)
             widths = list(self.model.out_channels)
@@ -121,12 +115,14 @@ class Encoder(nn.Module):
         return [layer for child in network.children() if (layer := list(child.parameters()))]
 
 
+def mixed_precision_encoders(module: nn.Module) -> list[Encoder]:
+    return [part for part in module.modules() if isinstance(part, Encoder) and part.mixed_precision]
+
+
 @contextmanager
 def in_float32(module: nn.Module) -> Iterator[None]:
     """Within this, the module's encoders leave bf16 aside."""
-    encoders = [
-        each for each in module.modules() if isinstance(each, Encoder) and each.mixed_precision
-    ]
+    encoders = mixed_precision_encoders(module)
     for encoder in encoders:
         encoder.mixed_precision = False
     try:

@@ -54,13 +54,13 @@ def import_path(target: Callable[..., object]) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
-def is_users(architecture: Architecture) -> bool:
+def is_imported(architecture: Architecture) -> bool:
     return ":" in architecture.name
 
 
 def with_defaults(architecture: Architecture) -> Architecture:
     """With the options in the one form that keys use, or the user's callable imported."""
-    if is_users(architecture):
+    if is_imported(architecture):
         try:
             factory = architecture.factory or pkgutil.resolve_name(architecture.name)
         except (ImportError, AttributeError, ValueError) as error:
@@ -128,7 +128,7 @@ def pretrained_interpolation(architecture: Architecture) -> str:
 def _pretrained_model(architecture: Architecture) -> tuple[str | None, str]:
     """The library that has its weights, if any, and its name there."""
     options = with_defaults(architecture).options
-    if is_users(architecture) or not options.get("pretrained"):
+    if is_imported(architecture) or not options.get("pretrained"):
         return None, ""
     model = options.get("encoder", options["model"])
     from_smp = architecture.name == "smp" or options.get("library") == "smp"

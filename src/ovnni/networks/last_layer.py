@@ -1,5 +1,6 @@
 """A network's last weighted layer. Watching which one runs last works for any module."""
 
+import threading
 from contextlib import ExitStack
 from typing import Any
 
@@ -8,6 +9,8 @@ from torch import Tensor, nn
 
 from ovnni.core.errors import OvnniError
 
+ONE_PASS_AT_A_TIME = threading.RLock()
+"""A hook sees every thread's pass, and a user's network may keep state within one."""
 Weighted = nn.Linear | nn.Conv2d | nn.ConvTranspose2d
 
 
@@ -62,7 +65,7 @@ def _watched_pass(body: nn.Module, inputs: Tensor) -> tuple[Tensor, Weighted, Te
     def watch(layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
         last_call[:] = [layer, arguments[0]]
 
-    with ExitStack() as hooks:
+    with ONE_PASS_AT_A_TIME, ExitStack() as hooks:
         for name, layer in body.named_modules():
             # torchvision's segmenters run their auxiliary head after the real one.
             if isinstance(layer, Weighted) and "aux_classifier" not in name:

@@ -1,8 +1,10 @@
 """What one trial pass tells about a blueprint, before anything is trained."""
 
 from dataclasses import dataclass
+from math import prod
 
 import torch
+from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from ovnni.core.digests import digest
@@ -38,6 +40,7 @@ def survey(blueprint: Blueprint) -> Survey:
         else:
             structure = digest([(name, value.shape) for name, value in body.state_dict().items()])
         inputs = torch.randn(1, *blueprint.input_shape, generator=generator("survey"))
+        body.requires_grad_(False)  # The counter fails on a module whose input is a parameter.
         network = Network(architecture.name, blueprint, body)
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
             outputs = network.outputs(inputs)
@@ -55,6 +58,18 @@ def survey(blueprint: Blueprint) -> Survey:
         early_width=getattr(body, "early_width", 0),
         has_last_layer=blueprint.outputs > 1 and _has_last_layer(network),
         has_negative_features=bool((outputs.features < 0).any()),
+    )
+
+
+def patch_size(blueprint: Blueprint) -> int:
+    """What the sides of its inputs must be multiples of. A convolution that cuts the image into
+    patches, as a vision transformer's does, drops the rows and columns that are left over."""
+    with torch.device("meta"):
+        layers = [layer for layer in build(blueprint).modules() if isinstance(layer, nn.Conv2d)]
+    return prod(
+        layer.stride[0]
+        for layer in layers
+        if layer.kernel_size == layer.stride and layer.padding == (0, 0)
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import isnan
 from statistics import fmean, stdev
 
-from ovnni.evaluation.intervals import Row
+from ovnni.evaluation.intervals import Result
 
 
 def number(value: float, metric: str, sign: str = "") -> str:
@@ -14,12 +14,12 @@ def number(value: float, metric: str, sign: str = "") -> str:
     return f"{value:{sign}.3f}" if is_plain else f"{100 * value:{sign}.2f}"
 
 
-def _with_interval(row: Row, sign: str = "") -> str:
+def _with_interval(row: Result, sign: str = "") -> str:
     value, low, high = (number(each, row.metric, sign) for each in row[3:])
     return value if isnan(row.low) else f"{value} [{low}, {high}]"
 
 
-def over_seeds(rows: Sequence[Row], sign: str = "") -> str:
+def over_seeds(rows: Sequence[Result], sign: str = "") -> str:
     if len(rows) < 2:
         return _with_interval(rows[0], sign) if rows else ""
     values, metric = [row.value for row in rows], rows[0].metric

@@ -18,7 +18,7 @@ from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
 from ovnni.report.study_tables import study_tables
 from ovnni.report.tables import headline
-from ovnni.training.plan import Job, Plan
+from ovnni.training.plan import Job, TrainingPlan
 from ovnni.training.watcher import Watcher
 
 Item = TypeVar("Item")
@@ -59,18 +59,17 @@ class Console(Watcher):
     def __exit__(self, *error: object) -> None:
         pass
 
-    def data_understood(self, benchmark: DataPlan, *, in_full: bool = False) -> None:
+    def data_understood(self, plan: DataPlan, *, in_full: bool = False) -> None:
         """A public data set's counts are shown only on request."""
-        is_users = benchmark.census and benchmark.census.is_users
-        if (is_users or in_full) and (table := census_table(benchmark)):
+        if (plan.policy.is_reviewed or in_full) and (table := census_table(plan)):
             print_table(table)
-        if notes := benchmark.notes:
+        if notes := plan.notes:
             self.note(
                 f"Notes on the data:\n{bullets(_varied(notes), len(notes) if in_full else 12)}"
             )
 
     def finished(self, record: RunRecord) -> None:
-        if record.is_users and record.verdict:
+        if record.leads_with_verdict and record.verdict:
             self.note(
                 "\n".join(["", record.recommendation, *(f"  {line}" for line in record.verdict)])
             )
@@ -83,7 +82,7 @@ class Console(Watcher):
         tqdm.write(printable(text))
         print(end="", flush=True)
 
-    def planned(self, plan: Plan) -> None:
+    def planned(self, plan: TrainingPlan) -> None:
         new = plan.to_train
         self.note(f"Plan: {len(new)} members to train, {len(plan.reused)} reused.")
         for member in plan.damaged:

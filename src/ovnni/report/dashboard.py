@@ -35,7 +35,7 @@ def workspace(run: RunRecord, entity: str, project: str) -> workspaces.Workspace
     }
     if run.results:
         sections["Comparison"].insert(0, panels.WeavePanelSummaryTable(table_name="comparison"))
-    if run.is_segmentation:
+    if run.has_masks:
         sections["Masks"] = [panels.MediaBrowser(media_keys=["masks", "confidence_maps"])]
     return workspaces.Workspace(
         entity=entity,

@@ -5,47 +5,46 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
+from ovnni.core.labels import FIRST_OUTLIER_SET, RIGHT, WRONG
 from ovnni.data.plan import DataPlan
-from ovnni.evaluation.loop import Evaluation
-from ovnni.evaluation.records import totaller
+from ovnni.evaluation.records import Evaluation, totaller
 from ovnni.metrics.calibration import BINS
-from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG
 from ovnni.metrics.scoreboard import Totals
-from ovnni.model.predictor import Predictor
+from ovnni.model.model import Model
 from ovnni.report.panels import draw_panels, panel_images
-from ovnni.report.style import BLACK, GREY, Gallery, in_legible_groups, look
+from ovnni.report.style import BLACK, GREY, Figures, in_legible_groups, look
 
 EDGES = np.linspace(0, 1, BINS + 1)
 MAX_CONFUSED = 30
 
 
 def draw_all(
-    gallery: Gallery,
+    figures: Figures,
     evaluations: Mapping[str, Evaluation],
-    predictors: Mapping[str, Predictor],
-    benchmark: DataPlan,
+    models: Mapping[str, Model],
+    plan: DataPlan,
     device: torch.device,
 ) -> None:
     if not evaluations:
         return
     totals = {}
-    sets = benchmark.outlier_sets
+    sets = plan.outlier_sets
     for name, evaluation in evaluations.items():
         records = evaluation.records
-        total = totaller(records, FIRST_OUTLIER_SET + len(sets), len(benchmark.classes))
+        total = totaller(records, FIRST_OUTLIER_SET + len(sets), len(plan.classes))
         totals[name] = total(np.arange(len(records)))
-    if benchmark.is_segmentation:
-        draw_panels(gallery, predictors, benchmark, panel_images(records), device)
+    if plan.task.has_masks:
+        draw_panels(figures, models, plan, panel_images(records), device)
     for ending, methods in in_legible_groups(totals).items():
         some = {name: totals[name] for name in methods}
         if sets:
-            roc_curves(gallery, some, sets, ending)
-        confidence_histograms(gallery, some, sets[:1], ending)
-        calibration_curves(gallery, some, sets[:1], ending)
+            roc_curves(figures, some, sets, ending)
+        confidence_histograms(figures, some, sets[:1], ending)
+        calibration_curves(figures, some, sets[:1], ending)
 
 
 def confusion_matrix(
-    gallery: Gallery, confusion: np.ndarray, classes: Sequence[str], method: str
+    figures: Figures, confusion: np.ndarray, classes: Sequence[str], method: str
 ) -> None:
     """Of many classes, those with most mistakes."""
     table = np.column_stack([confusion[:, :, 0], confusion[:, :, 1].sum(1)])
@@ -58,7 +57,7 @@ def confusion_matrix(
     if len(shown) < len(classes):
         caption += f" These are the {len(shown)} classes with most mistakes."
     side = 2.4 + 0.3 * len(shown)
-    with gallery.figure("confusion", caption, 1, size=(side, side)) as (ax,):
+    with figures.figure("confusion", caption, 1, size=(side, side)) as (ax,):
         ax.imshow(shares, cmap="Blues", vmin=0, vmax=100)
         ax.set_xticks(range(len(shown) + 1), [*names, "unknown"], rotation=45, ha="right")
         ax.set_yticks(range(len(rows)), [*names, "unknowns"][: len(rows)])
@@ -74,10 +73,10 @@ def _shares(counts: np.ndarray, of: np.ndarray | float) -> np.ndarray:
 
 
 def roc_curves(
-    gallery: Gallery, totals: Mapping[str, Totals], outlier_sets: Sequence[str], ending: str = ""
+    figures: Figures, totals: Mapping[str, Totals], outlier_sets: Sequence[str], ending: str = ""
 ) -> None:
     caption = "ROC curves, with a logarithmic axis because the useful thresholds reject little."
-    with gallery.figure(
+    with figures.figure(
         f"roc{ending}", caption, len(outlier_sets), size=(3.6, 3.2), legend=True
     ) as axes:
         for group, (ax, name) in enumerate(zip(axes, outlier_sets, strict=True), FIRST_OUTLIER_SET):
@@ -94,12 +93,12 @@ def roc_curves(
 
 
 def confidence_histograms(
-    gallery: Gallery, totals: Mapping[str, Totals], sets: Sequence[str], ending: str = ""
+    figures: Figures, totals: Mapping[str, Totals], sets: Sequence[str], ending: str = ""
 ) -> None:
     caption = (
         "Confidence of right predictions, wrong ones and outliers. Each histogram sums to 100%."
     )
-    with gallery.figure(
+    with figures.figure(
         f"confidence{ending}", caption, len(totals), 4, (2.7, 2.3), legend=True
     ) as axes:
         for ax, (method, each) in zip(axes, totals.items(), strict=True):
@@ -125,14 +124,14 @@ def confidence_histograms(
 
 
 def calibration_curves(
-    gallery: Gallery, totals: Mapping[str, Totals], sets: Sequence[str], ending: str = ""
+    figures: Figures, totals: Mapping[str, Totals], sets: Sequence[str], ending: str = ""
 ) -> None:
     views = {"Known data": [RIGHT, WRONG]}
     views |= {f"With {name}": [RIGHT, WRONG, FIRST_OUTLIER_SET] for name in sets}
     caption = (
         "Reliability: accuracy in each of 15 bins that holds ten or more. Outliers count as wrong."
     )
-    with gallery.figure(
+    with figures.figure(
         f"reliability{ending}", caption, len(views), size=(3.8, 3.4), legend=True
     ) as axes:
         for ax, (title, groups) in zip(axes, views.items(), strict=True):
@@ -147,7 +146,7 @@ def calibration_curves(
             ax.set(title=title, xlabel="Mean confidence", ylabel="Accuracy (%)")
 
     caption = "Accuracy of the predictions above each confidence. Outliers count as wrong."
-    with gallery.figure(
+    with figures.figure(
         f"accuracy_against_confidence{ending}", caption, len(views), size=(3.8, 3.4), legend=True
     ) as axes:
         for ax, (title, groups) in zip(axes, views.items(), strict=True):

@@ -13,7 +13,7 @@ from ovnni.core.files import write_text
 from ovnni.core.run_folder import is_set_aside
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
-from ovnni.report.style import Gallery
+from ovnni.report.style import Figures
 from ovnni.report.sweep import draw_sweeps, sweep_table
 from ovnni.report.tables import all_tables
 from ovnni.report.templates import TEMPLATES
@@ -80,10 +80,10 @@ def _title(run: RunRecord, others: Iterable[RunRecord]) -> str:
 def write_report(runs: Mapping[Path, RunRecord], out: Path) -> list[Section]:
     groups, sections = seed_groups(runs), []
     if len(groups) > 1:
-        gallery = Gallery(out / "figures")
+        drawn = Figures(out / "figures")
         records = {title: list(group.values()) for title, group in groups.items()}
-        draw_sweeps(gallery, list(records.values()))
-        figures = _embedded(gallery.folder, gallery.captions)
+        draw_sweeps(drawn, list(records.values()))
+        figures = _embedded(drawn.folder, drawn.captions)
         sections.append(Section("Across settings", sweep_table(records), figures))
     for title, group in groups.items():
         folder, first = next(iter(group.items()))

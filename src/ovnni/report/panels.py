@@ -9,13 +9,12 @@ from matplotlib.patches import Patch
 from torch import Tensor
 
 from ovnni.core.files import atomic_write
-from ovnni.core.labels import OUTLIER
-from ovnni.core.preprocessing import to_unit
+from ovnni.core.labels import FIRST_OUTLIER_SET, OUTLIER
 from ovnni.core.recommendation import recommended
+from ovnni.core.resizing import to_unit
 from ovnni.data.plan import DataPlan
-from ovnni.metrics.outcomes import FIRST_OUTLIER_SET
-from ovnni.model.predictor import Predictor
-from ovnni.report.style import Gallery
+from ovnni.model.model import Model
+from ovnni.report.style import Figures
 from ovnni.tasks.colours import UNKNOWN_COLOUR, VOID_COLOUR, class_colours, painted
 
 IMAGES = 4
@@ -35,41 +34,41 @@ def panel_images(records: np.ndarray) -> np.ndarray:
 
 @torch.no_grad()
 def draw_panels(
-    gallery: Gallery,
-    predictors: Mapping[str, Predictor],
-    benchmark: DataPlan,
+    figures: Figures,
+    models: Mapping[str, Model],
+    plan: DataPlan,
     indices: np.ndarray,
     device: torch.device,
 ) -> None:
-    main = recommended(predictors)
+    main = recommended(models)
     assert main
-    shown = list(dict.fromkeys([next(iter(predictors)), main]))
-    height, width = benchmark.preprocessing.size
+    shown = list(dict.fromkeys([next(iter(models)), main]))
+    height, width = plan.preprocessing.size
     caption = f"Test images, evenly spaced among those with most outliers, at {width}x{height}."
     columns, size = 3 + len(shown), (2.3, 2.3 * min(2, height / width) + 0.2)
     chosen = torch.from_numpy(indices)
-    images = benchmark.test.read_images(chosen, benchmark.preprocessing)
-    truth = benchmark.test.read_labels(chosen, benchmark.preprocessing.size)
+    images = plan.test.read_images(chosen, plan.preprocessing)
+    truth = plan.test.read_labels(chosen, plan.preprocessing.size)
     maps: dict[str, list[Tensor]] = {
         "image": [],
         "truth": list(truth),
         "label": [],
         "confidence": [],
     }
-    with gallery.figure("panels", caption, columns * len(images), columns, size) as axes:
+    with figures.figure("panels", caption, columns * len(images), columns, size) as axes:
         for row, (image, mask) in enumerate(zip(images, truth, strict=True)):
-            predictions = {name: predictors[name](image[None].to(device)) for name in shown}
+            predictions = {name: models[name](image[None].to(device)) for name in shown}
             maps["image"].append(to_unit(image).expand(3, -1, -1).permute(1, 2, 0).clamp(0, 1))
             maps["label"].append(predictions[main].label[0].cpu().short())
             maps["confidence"].append(predictions[main].confidence[0].cpu())
             pictures = {
                 "Image": maps["image"][-1],
-                "Truth": painted(mask, len(benchmark.classes)),
+                "Truth": painted(mask, len(plan.classes)),
                 f"Prediction: {main}": painted(
                     predictions[main]
                     .label.masked_fill(predictions[main].unknown, OUTLIER)[0]
                     .cpu(),
-                    len(benchmark.classes),
+                    len(plan.classes),
                 ),
                 **{
                     f"Confidence: {name}": each.confidence[0].cpu()
@@ -81,12 +80,12 @@ def draw_panels(
                 ax.set(title=title if row == 0 else "", xticks=[], yticks=[], frame_on=False)
         figure = axes[0].figure
         figure.colorbar(drawn, ax=axes, shrink=0.5, pad=0.01, label="Confidence")
-        named = list(zip(benchmark.classes, class_colours(len(benchmark.classes)), strict=True))
+        named = list(zip(plan.classes, class_colours(len(plan.classes)), strict=True))
         named = [*named[:MAX_LEGEND], ("unknown", UNKNOWN_COLOUR), ("void", VOID_COLOUR)]
         patches = [
             Patch(facecolor=np.divide(colour, 255).tolist(), edgecolor="black")
             for _, colour in named
         ]
         figure.legend(patches, [name for name, _ in named], loc="outside lower center", ncols=10)
-    with atomic_write(gallery.folder / PANEL_ARRAYS) as file:
+    with atomic_write(figures.folder / PANEL_ARRAYS) as file:
         file.write(safetensors.torch.save({name: torch.stack(each) for name, each in maps.items()}))

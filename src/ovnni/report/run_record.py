@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -18,11 +19,12 @@ from ovnni.core.member import Member
 from ovnni.core.recommendation import recommended
 from ovnni.core.spreadsheet import csv_rows
 from ovnni.data.plan import DataPlan
-from ovnni.evaluation.intervals import Row
+from ovnni.evaluation.intervals import Result
 from ovnni.metrics import Undefined
 from ovnni.store.members import Store, read_info
+from ovnni.tasks import TASKS
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 PACKAGES = ("ovnni", "torch", "torchvision", "lightning", "torchmetrics", "timm", "numpy")
 ABLATION = "ABLATION: one-vs-all members were trained with held-out and void pixels as negatives."
 
@@ -44,7 +46,7 @@ class RunRecord:
     held_out: list[str]
     outlier_sets: list[str]
     input_size: list[int]
-    is_segmentation: bool
+    task: str
     is_ablation: bool
     is_development: bool
     images: dict[str, int]
@@ -54,8 +56,8 @@ class RunRecord:
     """The entry of `papers.PAPERS` that this run reproduces."""
     settings: dict[str, Any] = field(default_factory=dict)
     """By dotted name, all that affects the results but the seed. Equal settings pool over seeds."""
-    results: list[Row] = field(default_factory=list)
-    differences: list[Row] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    differences: list[Result] = field(default_factory=list)
     costs: dict[str, Cost] = field(default_factory=dict)
     members: list[dict[str, Any]] = field(default_factory=list)
     figures: dict[str, str] = field(default_factory=dict)
@@ -66,8 +68,8 @@ class RunRecord:
     """How many images the thresholds were chosen on."""
     by_class: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     """For each method, a row for each known class."""
-    is_users: bool = False
-    """The data is the user's own, so the verdict comes before the tables."""
+    leads_with_verdict: bool = False
+    """Otherwise the tables come first."""
     verdict: list[str] = field(default_factory=list)
     estimate: dict[str, Any] | None = None
     """Of detection, from known classes held out in turn."""
@@ -85,32 +87,30 @@ class RunRecord:
     )
 
     @classmethod
-    def about(cls, benchmark: DataPlan, device: torch.device, **fields: Any) -> Self:
+    def about(cls, plan: DataPlan, device: torch.device, **fields: Any) -> Self:
         """A record with no results yet."""
-        names = "train", "validation", "calibration", "test"
-        splits = {name: getattr(benchmark, name) for name in names}
-        splits |= {f"outliers ({name})": split for name, split in benchmark.outliers.items()}
-        scored = [benchmark.digest_of(split) for split in benchmark.scored.splits.values()]
+        splits = plan.splits
+        splits |= {f"outliers ({name})": split for name, split in plan.outliers.items()}
         cpu = f"{device.type}, {torch.get_num_threads()} thread(s)"
         return cls(
-            dataset=benchmark.name,
-            classes=list(benchmark.classes),
-            held_out=list(benchmark.settings.held_out),
-            outlier_sets=benchmark.outlier_sets,
-            outlier_families=list(benchmark.outlier_families),
-            input_size=list(benchmark.preprocessing.size),
-            is_segmentation=benchmark.is_segmentation,
-            is_ablation=benchmark.settings.unlabelled == "negative",
-            is_development=benchmark.settings.development,
+            dataset=plan.name,
+            classes=list(plan.classes),
+            held_out=list(plan.settings.held_out),
+            outlier_sets=plan.outlier_sets,
+            outlier_families=list(plan.outlier_families),
+            input_size=list(plan.preprocessing.size),
+            task=plan.task.name,
+            is_ablation=plan.settings.unlabelled == "negative",
+            is_development=plan.settings.development,
             images={name: len(split) for name, split in splits.items()},
-            notes=benchmark.notes,
-            is_users=bool(benchmark.census and benchmark.census.is_users),
+            notes=list(plan.notes),
+            leads_with_verdict=plan.policy.is_reviewed,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
-            settings={**fields.pop("settings"), "data": digest(benchmark.digest, scored)},
+            settings={**fields.pop("settings"), "data": plan.digest},
             **fields,
         )
 
-    def add_members(self, members: list[Member], store: Store) -> None:
+    def add_members(self, members: Sequence[Member], store: Store) -> None:
         self.settings["networks"] = digest(sorted({member.structure for member in members}))
         for member in members:
             info = read_info(store.member_path(member))
@@ -118,14 +118,18 @@ class RunRecord:
             self.members.append(identity | {name: info[name] for name in ("seconds", "curves")})
 
     @property
+    def has_masks(self) -> bool:
+        return TASKS[self.task].has_masks
+
+    @property
     def methods(self) -> list[str]:
         return list(dict.fromkeys(row.method for row in self.results))
 
     @cached_property
-    def _by_key(self) -> dict[tuple[str, str, str], Row]:
+    def _by_key(self) -> dict[tuple[str, str, str], Result]:
         return {row[:3]: row for row in self.results}
 
-    def row(self, method: str, metric: str, outlier_set: str = "") -> Row | None:
+    def row(self, method: str, metric: str, outlier_set: str = "") -> Result | None:
         return self._by_key.get((method, outlier_set, metric))
 
     def value(self, method: str, metric: str, outlier_set: str = "") -> float:
@@ -142,7 +146,7 @@ class RunRecord:
         if self.held_out:
             parts.append(f"held out: {', '.join(self.held_out)}")
         if self.is_development:
-            parts.append("scored on VALIDATION images, for tuning")
+            parts.append("scored on DEVELOPMENT images, for tuning")
         if self.tuned:
             parts.append(f"TUNED on development outliers: {', '.join(self.tuned)}")
         sentence = "; ".join(parts) + "."
@@ -168,7 +172,7 @@ class RunRecord:
                 "Outlier detection was not measured, since there are no outliers to score: see "
                 "dataset.outliers and dataset.held_out. The thresholds do not need them."
             )
-        if self.threshold_images and not self.is_segmentation:
+        if self.threshold_images and not self.has_masks:
             needed = ceil(2 / (1 - self.keep) - 1e-9) - 1
             if self.threshold_images < needed:
                 lines.append(
@@ -181,7 +185,7 @@ class RunRecord:
     def save(self, folder: Path) -> None:
         rows = {"results": self.results, "differences": self.differences}
         for name, listed in rows.items():
-            with csv_rows(folder / f"{name}.csv", Row._fields) as write:
+            with csv_rows(folder / f"{name}.csv", Result._fields) as write:
                 for row in listed:
                     write([*row[:4], *("" if isnan(bound) else bound for bound in row[4:])])
                 if self.is_ablation:
@@ -206,8 +210,8 @@ class RunRecord:
     def load(cls, folder: Path) -> Self:
         content = read_versioned_json(folder / "run.json", RUN_FORMAT)
         try:
-            if content.pop("format_version") == 1:
-                _migrate_from_version_1(content)
+            for migrate in MIGRATIONS[content.pop("format_version") - 1 :]:
+                migrate(content)
             content |= {
                 name: list(map(_from_json, content[name])) for name in ("results", "differences")
             }
@@ -226,11 +230,19 @@ def _migrate_from_version_1(content: dict[str, Any]) -> None:
         settings["dataset._target_"] = re.sub(r"^ovnni\.data\.", "ovnni.data.formats.", target)
 
 
-def _to_json(row: Row) -> dict[str, Any]:
+def _migrate_from_version_2(content: dict[str, Any]) -> None:
+    content["task"] = "segment" if content.pop("is_segmentation") else "classify"
+    content["leads_with_verdict"] = content.pop("is_users", False)
+
+
+MIGRATIONS = (_migrate_from_version_1, _migrate_from_version_2)
+
+
+def _to_json(row: Result) -> dict[str, Any]:
     plain = {k: None if isinstance(v, float) and isnan(v) else v for k, v in row._asdict().items()}
     return plain | ({"undefined": row.value.reason} if isinstance(row.value, Undefined) else {})
 
 
-def _from_json(saved: dict[str, Any]) -> Row:
-    row = Row(*(float("nan") if saved[name] is None else saved[name] for name in Row._fields))  # type: ignore[arg-type]
+def _from_json(saved: dict[str, Any]) -> Result:
+    row = Result(*(float("nan") if saved[name] is None else saved[name] for name in Result._fields))  # type: ignore[arg-type]
     return row._replace(value=Undefined(saved["undefined"])) if "undefined" in saved else row

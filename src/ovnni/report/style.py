@@ -72,7 +72,7 @@ def look(method: str) -> dict[str, Any]:
 
 
 @dataclass
-class Gallery:
+class Figures:
     """A run's figures/ folder, and the captions of what was drawn into it."""
 
     folder: Path

@@ -9,7 +9,7 @@ from ovnni.core.digests import digest
 from ovnni.report.cells import number
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
-from ovnni.report.style import Gallery, look
+from ovnni.report.style import Figures, look
 
 SIGMA = "init.sigma"
 POOL_METRIC = "neg_log_auroc_error"
@@ -41,7 +41,7 @@ def sweep_table(groups: Mapping[str, Sequence[RunRecord]]) -> list[Table]:
     )
 
 
-def draw_sweeps(gallery: Gallery, groups: Sequence[Sequence[RunRecord]]) -> None:
+def draw_sweeps(figures: Figures, groups: Sequence[Sequence[RunRecord]]) -> None:
     """A figure for each family of runs that differ in `init.sigma` alone."""
     families = defaultdict(list)
     for runs in groups:
@@ -50,10 +50,10 @@ def draw_sweeps(gallery: Gallery, groups: Sequence[Sequence[RunRecord]]) -> None
             families[digest(others)].append(runs)
     for count, family in enumerate(each for each in families.values() if len(each) > 1):
         family.sort(key=lambda runs: runs[0].settings[SIGMA])
-        _draw_sigma_curves(gallery, f"sigma_{count + 1}" if count else "sigma", family)
+        _draw_sigma_curves(figures, f"sigma_{count + 1}" if count else "sigma", family)
 
 
-def _draw_sigma_curves(gallery: Gallery, name: str, family: list[Sequence[RunRecord]]) -> None:
+def _draw_sigma_curves(figures: Figures, name: str, family: list[Sequence[RunRecord]]) -> None:
     first, sigmas = family[0][0], [runs[0].settings[SIGMA] for runs in family]
     has_pool = any(row.metric == POOL_METRIC for row in first.results)
     bars = "two deviations over ensembles drawn from a pool" if has_pool else "95% intervals"
@@ -62,7 +62,7 @@ def _draw_sigma_curves(gallery: Gallery, name: str, family: list[Sequence[RunRec
     if scale:
         caption += f" Pixels are in {scale}."
     caption += f" {first.conditions}"
-    with gallery.figure(name, caption, len(first.outlier_sets), legend=True) as axes:
+    with figures.figure(name, caption, len(first.outlier_sets), legend=True) as axes:
         for ax, outlier_set in zip(axes, first.outlier_sets, strict=True):
             for method in first.methods:
                 points = [_point(runs, method, outlier_set) for runs in family]

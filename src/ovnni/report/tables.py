@@ -8,6 +8,7 @@ from ovnni.report.markup import Table
 from ovnni.report.papers import PAPERS
 from ovnni.report.run_record import RunRecord
 from ovnni.report.study_tables import WITH_OWN_TABLES, study_tables
+from ovnni.tasks import TASKS
 
 LABELS = {
     "accuracy": "Accuracy",
@@ -45,7 +46,7 @@ def _grid(
     """A row for each method and, where a metric needs one, each outlier set. No table if empty."""
     present = {(row.metric, bool(row.outlier_set)) for row in run.results}
     metrics = [metric for metric in metrics if {(metric, True), (metric, False)} & present]
-    metrics = [metric for metric in metrics if metric != "miou" or run.is_segmentation]
+    metrics = [metric for metric in metrics if metric != "miou" or run.has_masks]
     sets = [*run.outlier_families, *run.outlier_sets]
     sets = sets if any((metric, True) in present for metric in metrics) else []
     rows = []
@@ -92,9 +93,7 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
     def table(title: str, about: str, metrics: str, cell: Cell = result) -> list[Table]:
         return _grid(title, f"{about} {context}", first, metrics.split(), cell)
 
-    promise = "Neighbouring pixels are correlated, so that share is an aim and no promise."
-    if not first.is_segmentation:
-        promise = "That share holds, on average, for new images like the calibration ones."
+    promise = TASKS[first.task].promise
     chosen = (
         f"{first.threshold_images or first.images['calibration']:,} images to keep {first.keep:.1%}"
     )
@@ -144,7 +143,8 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
 def _classes(run: RunRecord) -> list[Table]:
     if run.recommended not in run.by_class:
         return []
-    unit, measure = ("Pixels", "iou") if run.is_segmentation else ("Images", "recall")
+    task = TASKS[run.task]
+    measure, title = task.class_metric, task.class_metric_title
     rows = [
         [
             row["class"],
@@ -153,7 +153,7 @@ def _classes(run: RunRecord) -> list[Table]:
         ]
         for row in run.by_class[run.recommended]
     ]
-    header = ["Class", unit, "IoU" if run.is_segmentation else "Recall", "Kept"]
+    header = ["Class", task.unit.capitalize(), title[0].upper() + title[1:], "Kept"]
     caption = f"{run.recommended} on the test data, in %. Seed {run.seed}. {run.conditions}"
     return [Table("By class", caption, header, rows)]
 

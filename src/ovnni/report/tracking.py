@@ -10,7 +10,7 @@ import requests
 import safetensors.numpy
 
 from ovnni.core.errors import OvnniError, check_choice
-from ovnni.evaluation.intervals import Row
+from ovnni.evaluation.intervals import Result
 from ovnni.report.console import Console
 from ovnni.report.panels import PANEL_ARRAYS
 from ovnni.report.run_record import RunRecord
@@ -96,7 +96,7 @@ class TrackedConsole(Console):
             if not isnan(row.value)
         }
         rows = [[*row[:3], *map(float, row[3:]), record.conditions] for row in record.results]
-        logged["results"] = wandb.Table([*Row._fields, "conditions"], rows)
+        logged["results"] = wandb.Table([*Result._fields, "conditions"], rows)
         for table in headline(record):
             rows = [[*row, table.caption] for row in table.rows]
             logged["comparison"] = wandb.Table([*table.header, "Conditions"], rows)
@@ -104,7 +104,7 @@ class TrackedConsole(Console):
             logged[figure_key(name)] = wandb.Image(
                 str(self.out / "figures" / name), caption=caption
             )
-        self.run.log(logged | (self._masks(record) if record.is_segmentation else {}))
+        self.run.log(logged | (self._masks(record) if record.has_masks else {}))
 
     def _masks(self, record: RunRecord) -> dict[str, Any]:
         import wandb

@@ -6,34 +6,34 @@ from typing import Any
 import numpy as np
 import torch
 
+from ovnni.core.labels import FIRST_OUTLIER_SET, RIGHT, WRONG
 from ovnni.evaluation.records import Spread, coarse_levels
-from ovnni.metrics.outcomes import FIRST_OUTLIER_SET, RIGHT, WRONG
 from ovnni.model.calibration import threshold_for
-from ovnni.model.predictor import Predictor
+from ovnni.model.model import Model
 
 SHARES = [*(percent / 100 for percent in range(50, 100)), 0.995]
 
 
 def threshold_curve(
-    predictor: Predictor, records: np.ndarray, outlier_sets: Sequence[str]
+    model: Model, records: np.ndarray, outlier_sets: Sequence[str]
 ) -> list[dict[str, Any]]:
     """Nothing for a model that does not hold its calibration certainties."""
-    known = predictor.calibration_certainties
-    if known is None:
+    calibration = model.calibration
+    if calibration.certainties is None:
         return []
     groups, points = FIRST_OUTLIER_SET + len(outlier_sets), []
-    if predictor.is_segmentation:
+    if model.task.has_masks:
         sizes, rejected = records["binned"].sum((0, 2)), records["rejected"].sum(0)
         above = records["ranked"].sum(0, dtype=np.int64).cumsum(1)
     else:
         sizes = np.bincount(records["group"], minlength=groups)
         rejected = np.bincount(records["group"][records["unknown"]], minlength=groups)
-    for keep in sorted({*SHARES, predictor.keep}):
-        threshold = threshold_for(known, keep, predictor.calibration_groups)
-        if keep == predictor.keep:
+    for keep in sorted({*SHARES, model.keep}):
+        threshold = threshold_for(calibration.certainties, keep, calibration.independent_images)
+        if keep == model.keep:
             kept = sizes - rejected
-        elif predictor.is_segmentation:
-            kept = above[:, int(coarse_levels(torch.tensor(threshold), Spread.of(predictor)))]
+        elif model.task.has_masks:
+            kept = above[:, int(coarse_levels(torch.tensor(threshold), Spread.of(calibration)))]
         else:
             kept = np.bincount(
                 records["group"][records["certainty"] >= threshold], minlength=groups

@@ -14,7 +14,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from ovnni.core.preprocessing import Preprocessing, to_unit
+from ovnni.core.preprocessing import Preprocessing
+from ovnni.core.resizing import to_unit
 from ovnni.core.threads import in_threads
 from ovnni.data.images.listing import normalised_name
 from ovnni.data.split import Split

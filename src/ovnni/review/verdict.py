@@ -6,7 +6,8 @@ from typing import Any
 
 from ovnni.core.labels import OUTLIER
 from ovnni.data.plan import HELD_OUT, DataPlan
-from ovnni.evaluation.intervals import Row
+from ovnni.evaluation.intervals import Result
+from ovnni.tasks.task import Task
 
 Z = 1.96
 WEAK = 0.5
@@ -23,17 +24,16 @@ def wilson_interval(share: float, count: int) -> tuple[float, float]:
 
 def verdict(
     method: str,
-    rows: Sequence[Row],
+    rows: Sequence[Result],
     by_class: Sequence[Mapping[str, Any]],
-    benchmark: DataPlan,
+    plan: DataPlan,
     keep: float,
     estimate: Mapping[str, Any] | None,
 ) -> list[str]:
     results = {(row.outlier_set, row.metric): row for row in rows if row.method == method}
-    is_pixels, test = benchmark.is_segmentation, benchmark.test
-    unit = "pixels" if is_pixels else "images"
+    is_pixels, unit, test = plan.task.has_masks, plan.task.unit, plan.test
 
-    def told(metric: str, groups: int, outlier_set: str = "") -> str:
+    def format_with_interval(metric: str, groups: int, outlier_set: str = "") -> str:
         value, low, high = results[outlier_set, metric][3:]
         if isnan(value):
             return "an unmeasured share"
@@ -46,25 +46,30 @@ def verdict(
     lines = []
     if known:
         kept = results["", "known_kept"].value
+        share_kept = format_with_interval("known_kept", known)
+        right = format_with_interval("accuracy", known)
+        right_if_kept = format_with_interval(
+            "accuracy_kept", 0 if isnan(kept) else round(kept * known)
+        )
         lines += [
-            f"Its threshold keeps {told('known_kept', known)} of known {unit}, where {keep:.0%} "
-            "was asked for.",
-            f"It labels {told('accuracy', known)} of known {unit} rightly, and "
-            f"{told('accuracy_kept', 0 if isnan(kept) else round(kept * known))} of those that it "
+            f"Its threshold keeps {share_kept} of known {unit}, where {keep:.0%} was asked for.",
+            f"It labels {right} of known {unit} rightly, and {right_if_kept} of those that it "
             "keeps.",
         ]
-    for name in benchmark.outlier_sets:
-        split = benchmark.scored.splits[name]
+    for name in plan.outlier_sets:
+        split = plan.scored.splits[name]
         is_counted = (split.strata == OUTLIER) | split.has_masks
-        named = ", ".join(benchmark.settings.held_out) or name if name == HELD_OUT else name
-        accepted = told("outliers_accepted", len(split.group_numbers[is_counted].unique()), name)
+        named = ", ".join(plan.settings.held_out) or name if name == HELD_OUT else name
+        accepted = format_with_interval(
+            "outliers_accepted", len(split.group_numbers[is_counted].unique()), name
+        )
         line = f"It lets through {accepted} of the unknown {unit} ({named})."
         if results[name, "outliers_accepted"].value > WEAK:
             line += " That is most of them: do not rely on it to catch such unknowns."
         lines.append(line)
-    if not benchmark.outlier_sets:
+    if not plan.outlier_sets:
         lines.append(_estimated(estimate, unit))
-    lines += _weak_classes(by_class, is_pixels)
+    lines += _weak_classes(by_class, plan.task)
     return [*lines, "In brackets are 95% intervals."]
 
 
@@ -80,10 +85,12 @@ def _estimated(estimate: Mapping[str, Any] | None, unit: str) -> str:
     )
 
 
-def _weak_classes(by_class: Sequence[Mapping[str, Any]], is_pixels: bool) -> list[str]:
+def _weak_classes(by_class: Sequence[Mapping[str, Any]], task: Task) -> list[str]:
     lines = []
-    measures = {"iou": "IoU"} if is_pixels else {"recall": "recall"}
-    for measure, title in {**measures, "kept": "share kept"}.items():
+    for measure, title in {
+        task.class_metric: task.class_metric_title,
+        "kept": "share kept",
+    }.items():
         weak = sorted(
             (row[measure], row["class"]) for row in by_class if row["count"] and row[measure] < WEAK
         )

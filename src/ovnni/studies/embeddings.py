@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ovnni.core.member import Member
-from ovnni.evaluation.intervals import Row
+from ovnni.data.plan import DataPlan
+from ovnni.evaluation.intervals import Result
 from ovnni.methods import Method, Setup
 from ovnni.methods.ovnni import OvnniRule
 from ovnni.report.style import BLACK, COLOURS, MARKERS
@@ -20,15 +21,17 @@ class Embeddings(Study):
     points: int = 1000
     """Known images. There are half as many outliers."""
 
-    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
-        return [*super().members(setup, methods), setup.all_vs_all(), *setup.one_vs_all()]
+    def members(self, setup: Setup, plan: DataPlan, methods: Mapping[str, Method]) -> list[Member]:
+        return [*super().members(setup, plan, methods), setup.all_vs_all(), *setup.one_vs_all()]
 
-    def run(self, materials: Materials) -> list[Row]:
+    def run(self, materials: Materials) -> list[Result]:
         from sklearn.decomposition import PCA
         from sklearn.manifold import TSNE
 
-        benchmark = materials.setup.benchmark
-        all_vs_all, *one_vs_all = map(materials.runner.network, self.members(materials.setup, {}))
+        plan = materials.plan
+        all_vs_all, *one_vs_all = map(
+            materials.runner.network, self.members(materials.setup, materials.plan, {})
+        )
 
         def of_predicted_class(inputs: Tensor) -> Tensor:
             predicted = OvnniRule([all_vs_all], one_vs_all)(inputs).log_scores.argmax(1)
@@ -38,18 +41,18 @@ class Embeddings(Study):
         def of_all_vs_all(inputs: Tensor) -> Tensor:
             return all_vs_all.outputs(inputs).features
 
-        name = benchmark.outlier_sets[0]
-        splits = known_test(benchmark, self.points), outliers(benchmark, name, self.points // 2)
+        name = plan.outlier_sets[0]
+        splits = known_test(plan, self.points), outliers(plan, name, self.points // 2)
         labels = torch.cat([torch.as_tensor(split.labels) for split in splits]).numpy()
         spaces = {"all-vs-all": of_all_vs_all, "one-vs-all": of_predicted_class}
         tsne = TSNE(perplexity=min(30, len(labels) / 4), random_state=0)
         views = product({"PCA": PCA(2, random_state=0), "t-SNE": tsne}.items(), spaces.items())
         caption = "Last hidden features. One-vs-all ones come from the predicted class's network."
-        with materials.gallery.figure("embeddings", caption, 4, 2, (4.2, 3.4), legend=True) as axes:
+        with materials.figures.figure("embeddings", caption, 4, 2, (4.2, 3.4), legend=True) as axes:
             for ax, ((method, reducer), (space, compute)) in zip(axes, views, strict=True):
                 features = torch.cat([materials.over(split, compute) for split in splits])
                 points = reducer.fit_transform(features.numpy())
-                for j, title in enumerate(benchmark.classes):
+                for j, title in enumerate(plan.classes):
                     style = {"color": COLOURS[j % 11], "marker": MARKERS[j % 12], "linewidth": 0}
                     ax.scatter(*points[labels == j].T, s=14, label=f"class {title}", **style)
                 ax.scatter(

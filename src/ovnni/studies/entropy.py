@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ovnni.core.errors import OvnniError
 from ovnni.core.member import Member
-from ovnni.evaluation.intervals import Row
+from ovnni.data.plan import DataPlan
+from ovnni.evaluation.intervals import Result
 from ovnni.methods import Method, Setup
 from ovnni.methods.ensembles import DeepEnsemble, EnsembleRule, entropy
 from ovnni.report.style import BLACK, GREY
@@ -30,19 +31,19 @@ def _entropy(ensemble: EnsembleRule, inputs: Tensor) -> Tensor:
 
 
 class EntropyHistograms(Study):
-    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
+    def members(self, setup: Setup, plan: DataPlan, methods: Mapping[str, Method]) -> list[Member]:
         ensembles(methods)
-        return super().members(setup, methods)
+        return super().members(setup, plan, methods)
 
-    def run(self, materials: Materials) -> list[Row]:
+    def run(self, materials: Materials) -> list[Result]:
         setup, methods = materials.setup, ensembles(materials.methods)
-        name = setup.benchmark.outlier_sets[0]
-        splits = {"": known_test(setup.benchmark), name: outliers(setup.benchmark, name)}
+        name = materials.plan.outlier_sets[0]
+        splits = {"": known_test(materials.plan), name: outliers(materials.plan, name)}
         edges, rows = np.linspace(0, log(setup.classes), 31), []
         caption = (
             "The entropy of the mean softmax. Its largest value is the log of the class count."
         )
-        with materials.gallery.figure(
+        with materials.figures.figure(
             "entropy", caption, 2 * len(methods), len(methods), (3.2, 2.4), True, sharey="row"
         ) as axes:
             panels = iter(axes)
@@ -67,7 +68,9 @@ class EntropyHistograms(Study):
                             label=f"ensemble of {size}",
                         )
                         rows.append(
-                            Row(method, outlier_set, f"mean_entropy_of_{size}", float(nats.mean()))
+                            Result(
+                                method, outlier_set, f"mean_entropy_of_{size}", float(nats.mean())
+                            )
                         )
                     ax.set(
                         title=f"{method}: {outlier_set or 'known'}",

@@ -2,8 +2,8 @@
 
 import torch
 
-from ovnni.core.preprocessing import to_unit
-from ovnni.evaluation.intervals import Row
+from ovnni.core.resizing import to_unit
+from ovnni.evaluation.intervals import Result
 from ovnni.studies.study import Materials, Study, known_test, outliers
 
 SHOWN = 6
@@ -11,27 +11,27 @@ MASK_LEVELS = (0, 0.0001, 0.001, 0.01, 0.1)
 
 
 class Examples(Study):
-    def run(self, materials: Materials) -> list[Row]:
-        benchmark, gallery = materials.setup.benchmark, materials.gallery
-        splits = {benchmark.name: known_test(benchmark, SHOWN)}
-        splits |= {name: outliers(benchmark, name, SHOWN) for name in benchmark.outlier_sets}
-        with gallery.figure(
+    def run(self, materials: Materials) -> list[Result]:
+        plan, figures = materials.plan, materials.figures
+        splits = {plan.name: known_test(plan, SHOWN)}
+        splits |= {name: outliers(plan, name, SHOWN) for name in plan.outlier_sets}
+        with figures.figure(
             "examples", "Random images of each set.", len(splits), 3, (3.4, 0.9)
         ) as axes:
             for ax, (name, split) in zip(axes, splits.items(), strict=True):
-                images = split.read_images(torch.arange(len(split)), benchmark.preprocessing)
+                images = split.read_images(torch.arange(len(split)), plan.preprocessing)
                 strip = torch.cat(list(to_unit(images)), 2)
                 ax.imshow(strip.permute(1, 2, 0), cmap="gray_r", vmin=0, vmax=1)
                 ax.set(title=name, xticks=[], yticks=[], frame_on=False)
 
-        chunks = torch.arange(len(benchmark.train)).split(1024)
+        chunks = torch.arange(len(plan.train)).split(1024)
         sums = [
-            to_unit(benchmark.train.read_images(chunk, benchmark.preprocessing)).mean(1).sum(0)
+            to_unit(plan.train.read_images(chunk, plan.preprocessing)).mean(1).sum(0)
             for chunk in chunks
         ]
-        mean = torch.stack(sums).sum(0) / len(benchmark.train)
+        mean = torch.stack(sums).sum(0) / len(plan.train)
         caption = "In black, the pixels whose training mean is at most each level. Masks use 0.01."
-        with gallery.figure("masks", caption, len(MASK_LEVELS), 5, (1.6, 1.8)) as axes:
+        with figures.figure("masks", caption, len(MASK_LEVELS), 5, (1.6, 1.8)) as axes:
             for ax, level in zip(axes, MASK_LEVELS, strict=True):
                 ax.imshow(mean <= level, cmap="gray_r", vmin=0, vmax=1)
                 ax.set(title=f"{level:g}", xticks=[], yticks=[])

@@ -11,7 +11,8 @@ from torch import Tensor
 from ovnni.core.errors import check_number
 from ovnni.core.member import Member
 from ovnni.core.seeds import generator
-from ovnni.evaluation.intervals import Row
+from ovnni.data.plan import DataPlan
+from ovnni.evaluation.intervals import Result
 from ovnni.methods import Method, Setup
 from ovnni.methods.rule import softmax_scores
 from ovnni.metrics.detection import auroc
@@ -44,24 +45,24 @@ class Pool(Study):
             for n, each in ensembles(methods).items()
         }
 
-    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
+    def members(self, setup: Setup, plan: DataPlan, methods: Mapping[str, Method]) -> list[Member]:
         pooled = [member for pool in self.pools(setup, methods).values() for member in pool]
-        return [*super().members(setup, methods), *pooled]
+        return [*super().members(setup, plan, methods), *pooled]
 
-    def run(self, materials: Materials) -> list[Row]:
-        benchmark, draws, rows = materials.setup.benchmark, generator("pool"), []
+    def run(self, materials: Materials) -> list[Result]:
+        plan, draws, rows = materials.plan, generator("pool"), []
         ranks = torch.rand(self.size, self.draws, generator=draws).argsort(0)
         shares = (ranks < self.ensemble).double() / self.ensemble
-        splits = [known_test(benchmark), *(outliers(benchmark, n) for n in benchmark.outlier_sets)]
+        splits = [known_test(plan), *(outliers(plan, n) for n in plan.outlier_sets)]
         for method, pool in self.pools(materials.setup, materials.methods).items():
             compute = partial(_probabilities, list(map(materials.runner.network, pool)))
             known, *others = (
                 -softmax_scores((materials.over(split, compute) @ shares).log()).certainty.T.numpy()
                 for split in splits
             )
-            for name, scores in zip(benchmark.outlier_sets, others, strict=True):
+            for name, scores in zip(plan.outlier_sets, others, strict=True):
                 pairs = zip(known, scores, strict=True)
                 values = [neg_log_error(auroc(*exact_counts(pair))) for pair in pairs]
                 mean, bar = fmean(values), 2 * stdev(values)
-                rows.append(Row(method, name, POOL_METRIC, mean, mean - bar, mean + bar))
+                rows.append(Result(method, name, POOL_METRIC, mean, mean - bar, mean + bar))
         return rows

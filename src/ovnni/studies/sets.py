@@ -8,7 +8,9 @@ import numpy as np
 from ovnni.core.errors import OvnniError
 from ovnni.core.member import Member
 from ovnni.core.prediction_sets import PredictionSets
-from ovnni.evaluation.intervals import Row, interval_of, resamples
+from ovnni.data.plan import DataPlan
+from ovnni.evaluation.intervals import Result, interval_of, resamples
+from ovnni.features.sampling import sample_rows
 from ovnni.methods import Method, Setup
 from ovnni.studies.study import Materials, Study, known_test
 
@@ -18,30 +20,35 @@ class Sets(Study):
     coverage: float = 0.9
     kinds: Sequence[str] = ("lac", "aps", "raps", "lac_by_class")
 
-    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
-        if setup.benchmark.is_segmentation:
+    def members(self, setup: Setup, plan: DataPlan, methods: Mapping[str, Method]) -> list[Member]:
+        if plan.task.has_masks:
             raise OvnniError("Prediction sets are for whole images. Leave the study out for masks.")
         for kind in self.kinds:
             PredictionSets(np.zeros((0, 4)), setup.classes, kind, self.coverage)
         return []
 
-    def run(self, materials: Materials) -> list[Row]:
-        benchmark, predictors = materials.setup.benchmark, materials.predictors
-        test = known_test(benchmark)
-        computations = {name: each.rule for name, each in predictors.items()}
-        samples = materials.runner.sample(
-            test, benchmark.preprocessing, computations, predictors.values(), len(test)
+    def run(self, materials: Materials) -> list[Result]:
+        plan, models = materials.plan, materials.models
+        test = known_test(plan)
+        computations = {name: model.rule for name, model in models.items()}
+        samples = sample_rows(
+            materials.runner,
+            test,
+            plan.preprocessing,
+            computations,
+            computations.values(),
+            len(test),
         )
         groups, rows = test.group_numbers.numpy(), []
         drawn = list(resamples(np.zeros_like(groups), groups, materials.bootstrap))
         for name, sample in samples.items():
             labels, scores = sample.labels.numpy(), [each.numpy() for each in sample.values]
             for kind in self.kinds:
-                is_in = predictors[name].prediction_sets(kind, self.coverage)(*scores)
+                is_in = models[name].prediction_sets(kind, self.coverage)(*scores)
                 covered = is_in[np.arange(len(labels)), labels]
                 for measure, values in {"coverage": covered, "size": is_in.sum(1)}.items():
                     means = [values[each].mean() for each in drawn]
-                    rows.append(Row(name, "", f"set_{measure}_{kind}", *interval_of(means)))
+                    rows.append(Result(name, "", f"set_{measure}_{kind}", *interval_of(means)))
                 worst = min(covered[labels == j].mean() for j in np.unique(labels))
-                rows.append(Row(name, "", f"set_least_class_coverage_{kind}", float(worst)))
+                rows.append(Result(name, "", f"set_least_class_coverage_{kind}", float(worst)))
         return rows

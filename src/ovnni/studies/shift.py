@@ -12,13 +12,14 @@ from ovnni.core.errors import OvnniError, check_number
 from ovnni.core.member import Member
 from ovnni.core.preprocessing import Preprocessing
 from ovnni.data.corruptions import CORRUPTIONS, STRENGTHS, corrupted
-from ovnni.data.plan import ScoredSets
-from ovnni.data.split import Lazy, Split
-from ovnni.evaluation.intervals import Row
+from ovnni.data.plan import DataPlan, ScoredSets
+from ovnni.data.samples import Samples
+from ovnni.data.split import Split
+from ovnni.evaluation.intervals import Result
 from ovnni.evaluation.loop import evaluate
 from ovnni.features.runner import Runner
 from ovnni.methods import Method, Setup
-from ovnni.report.style import Gallery, in_legible_groups, look
+from ovnni.report.style import Figures, in_legible_groups, look
 from ovnni.studies.study import Materials, Study, known_test
 
 MEASURES = {"accuracy": "Accuracy (%)", "ece": "ECE (%)", "known_kept": "Kept (%)"}
@@ -31,22 +32,22 @@ class Shift(Study):
     images: int | None = None
     """Each is scored 26 times. By default 500, or 20 with masks."""
 
-    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
+    def members(self, setup: Setup, plan: DataPlan, methods: Mapping[str, Method]) -> list[Member]:
         check_number(
             "study.shift.images", 1 if self.images is None else self.images, minimum=1, whole=True
         )
-        if setup.benchmark.is_points or setup.benchmark.preprocessing.channels not in (1, 3):
+        if plan.is_points or plan.preprocessing.channels not in (1, 3):
             raise OvnniError("The shift study needs grey or colour images.")
         return []
 
-    def run(self, materials: Materials) -> list[Row]:
-        benchmark = materials.setup.benchmark
-        test = known_test(benchmark, self.images or (20 if benchmark.is_segmentation else 500))
+    def run(self, materials: Materials) -> list[Result]:
+        plan = materials.plan
+        test = known_test(plan, self.images or (20 if plan.task.has_masks else 500))
         runner = Runner(materials.runner.device)  # With no store, which these would only fill.
 
         def measure(split: Split, runner: Runner, kinds: list[str], strength: int) -> Measured:
-            data = ScoredSets(split, has_held_out=benchmark.has_held_out)
-            evaluations = evaluate(materials.predictors, data, runner)
+            data = ScoredSets(split, has_held_out=plan.has_held_out)
+            evaluations = evaluate(materials.models, data, runner)
             return {
                 (method, name, kind, strength): evaluations[method].values["", name]
                 for method, name, kind in product(evaluations, MEASURES, kinds)
@@ -55,13 +56,13 @@ class Shift(Study):
         measured = measure(test, materials.runner, list(CORRUPTIONS), 0)
         cases = list(product(CORRUPTIONS, STRENGTHS))
         for kind, strength in materials.runner.progress.track(cases, "Shift", len(cases)):
-            read = partial(_read, test, benchmark.preprocessing, kind, strength)
-            shifted = replace(test, images=Lazy(read, range(len(test))))
+            read = partial(_read, test, plan.preprocessing, kind, strength)
+            shifted = replace(test, images=Samples.of(read, range(len(test))))
             measured |= measure(shifted, runner, [kind], strength)
-        for ending, methods in in_legible_groups(materials.predictors).items():
-            _draw(materials.gallery, f"shift{ending}", methods, measured, len(test))
+        for ending, methods in in_legible_groups(materials.models).items():
+            _draw(materials.figures, f"shift{ending}", methods, measured, len(test))
         return [
-            Row(method, "", f"shift_{name}_{kind}_{strength}", value)
+            Result(method, "", f"shift_{name}_{kind}_{strength}", value)
             for (method, name, kind, strength), value in sorted(measured.items())
         ]
 
@@ -75,10 +76,10 @@ def _read(
     )
 
 
-def _draw(gallery: Gallery, name: str, methods: list[str], measured: Measured, images: int) -> None:
+def _draw(figures: Figures, name: str, methods: list[str], measured: Measured, images: int) -> None:
     caption = f"{images:,} known test images under shift, at the saved thresholds. 0 is unchanged."
     panels, strengths = list(product(MEASURES, CORRUPTIONS)), [0, *STRENGTHS]
-    with gallery.figure(
+    with figures.figure(
         name, caption, len(panels), len(CORRUPTIONS), (2.2, 2), True, sharey="row"
     ) as axes:
         for ax, (measure, kind) in zip(axes, panels, strict=True):

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from ovnni.core.errors import OvnniError
 from ovnni.core.member import Member
-from ovnni.evaluation.intervals import Row
+from ovnni.data.plan import DataPlan
+from ovnni.evaluation.intervals import Result
 from ovnni.methods import Method, Setup
 from ovnni.report.style import BLACK, COLOURS, GREY, MARKERS
 from ovnni.studies.study import Materials, Study, known_test, outliers
@@ -13,25 +14,25 @@ POINTS = 900
 
 
 class Simplex(Study):
-    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
+    def members(self, setup: Setup, plan: DataPlan, methods: Mapping[str, Method]) -> list[Member]:
         if setup.classes != 3:
             raise OvnniError(f"The simplex study needs three known classes, not {setup.classes}.")
-        return super().members(setup, methods)
+        return super().members(setup, plan, methods)
 
-    def run(self, materials: Materials) -> list[Row]:
-        benchmark, predictors = materials.setup.benchmark, materials.predictors
-        known, name = known_test(benchmark, POINTS), benchmark.outlier_sets[0]
+    def run(self, materials: Materials) -> list[Result]:
+        plan, models = materials.plan, materials.models
+        known, name = known_test(plan, POINTS), plan.outlier_sets[0]
         caption = (
             "Each test image's three scores. A softmax lies on the triangle; OVNNI's need not."
         )
         options = {"subplot_kw": {"projection": "3d", "computed_zorder": False}}
-        with materials.gallery.figure(
-            "simplex", caption, len(predictors), 3, (3.6, 3.5), True, **options
+        with materials.figures.figure(
+            "simplex", caption, len(models), 3, (3.6, 3.5), True, **options
         ) as axes:
-            for ax, (method, predictor) in zip(axes, predictors.items(), strict=True):
+            for ax, (method, model) in zip(axes, models.items(), strict=True):
                 of_known, of_outliers = (
-                    materials.over(split, lambda x, rule=predictor.rule: rule(x).log_scores.exp())  # type: ignore[misc]
-                    for split in (known, outliers(benchmark, name, POINTS))
+                    materials.over(split, lambda x, rule=model.rule: rule(x).log_scores.exp())  # type: ignore[misc]
+                    for split in (known, outliers(plan, name, POINTS))
                 )
                 ax.plot([1, 0, 0, 1], [0, 1, 0, 0], [0, 0, 1, 0], color=GREY, linewidth=1)
                 ax.scatter(
@@ -42,12 +43,12 @@ class Simplex(Study):
                     linewidth=0.5,
                     label=f"outliers: {name}",
                 )
-                for j, title in enumerate(benchmark.classes):
+                for j, title in enumerate(plan.classes):
                     points = of_known[known.labels == j].T
                     ax.scatter(
                         *points, s=12, color=COLOURS[j], marker=MARKERS[j], label=f"class {title}"
                     )
-                x, y, z = (f"Score of {title}" for title in benchmark.classes)
+                x, y, z = (f"Score of {title}" for title in plan.classes)
                 ax.set(title=method, xlabel=x, ylabel=y, zlabel=z)
                 ax.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1], zticks=[0, 0.5, 1])
                 ax.view_init(18, 20)

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from ovnni.core.errors import OvnniError
 from ovnni.core.member import Init, Member, Objective
-from ovnni.evaluation.intervals import Row
+from ovnni.data.formats.toys import points_of
+from ovnni.data.plan import DataPlan
+from ovnni.evaluation.intervals import Result
 from ovnni.methods import Method, Setup
 from ovnni.report.style import BLACK, BLUE, COLOURS, DASHES, RED
 from ovnni.studies.study import Materials, Study
@@ -38,7 +40,7 @@ class Plane(Study):
     wide: int = 20_000
 
     def groups(self, setup: Setup) -> dict[str, list[Member]]:
-        if setup.benchmark.name != "toy_line":
+        if setup.data.name != "toy_line":
             raise OvnniError("The plane study needs dataset=toy_line.")
         init, sine = setup.large_init, setup.with_large_init("sine")
         slower = {"learning_rate": setup.recipe.learning_rate / 30}  # Or so many units overshoot.
@@ -55,10 +57,10 @@ class Plane(Study):
             "each its own": _variant(setup, "relu", replace(init, spread=1.5)).ensemble(self.size),
         }
 
-    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
+    def members(self, setup: Setup, plan: DataPlan, methods: Mapping[str, Method]) -> list[Member]:
         return [member for group in self.groups(setup).values() for member in group]
 
-    def run(self, materials: Materials) -> list[Row]:
+    def run(self, materials: Materials) -> list[Result]:
         axis = torch.linspace(-REACH, REACH, GRID)
         grid = torch.cartesian_prod(axis, axis)
         maps = {
@@ -87,17 +89,17 @@ class Plane(Study):
         far, rows = grid[:, 1].abs() >= 1, []
         for kind, each in {"relu": relu, "sine": sine, "wide_sine": wide}.items():
             mean = each.mean(0)[far]
-            rows.append(Row(kind, "", "far_confidence", float(mean.maximum(1 - mean).mean())))
-            rows.append(Row(kind, "", "far_deviation", float(each[:, far].std(0).mean())))
+            rows.append(Result(kind, "", "far_confidence", float(mean.maximum(1 - mean).mean())))
+            rows.append(Result(kind, "", "far_deviation", float(each[:, far].std(0).mean())))
         return rows
 
 
 def _draw_maps(
     materials: Materials, name: str, caption: str, maps: Mapping[str, Tensor], columns: int = DRAWN
 ) -> None:
-    train = materials.setup.benchmark.test
+    train = points_of(materials.setup.data)
     points = torch.as_tensor(train.images).flatten(1)
-    with materials.gallery.figure(name, caption, len(maps), columns, (2.7, 2.5)) as axes:
+    with materials.figures.figure(name, caption, len(maps), columns, (2.7, 2.5)) as axes:
         for ax, (title, probability) in zip(axes, maps.items(), strict=True):
             extent = (-REACH, REACH, -REACH, REACH)
             drawn = ax.imshow(
@@ -120,7 +122,7 @@ class Regression(Study):
     size: int = 8
 
     def groups(self, setup: Setup) -> dict[str, list[Member]]:
-        if setup.benchmark.name != "toy_curve":
+        if setup.data.name != "toy_curve":
             raise OvnniError("The regression study needs dataset=toy_curve.")
         variants = {name: setup.with_large_init(name) for name in ("relu", "sine", "tanh", "bump")}
         return {
@@ -131,14 +133,14 @@ class Regression(Study):
             for name, each in variants.items()
         }
 
-    def members(self, setup: Setup, methods: Mapping[str, Method]) -> list[Member]:
+    def members(self, setup: Setup, plan: DataPlan, methods: Mapping[str, Method]) -> list[Member]:
         return [member for group in self.groups(setup).values() for member in group]
 
-    def run(self, materials: Materials) -> list[Row]:
-        train, groups = materials.setup.benchmark.test, self.groups(materials.setup)
+    def run(self, materials: Materials) -> list[Result]:
+        train, groups = points_of(materials.setup.data), self.groups(materials.setup)
         axis, rows = torch.linspace(-3 * REACH, 3 * REACH, 400), []
         caption = "Networks with one hidden layer, fitted to the five points from different seeds."
-        with materials.gallery.figure("regression", caption, len(groups), 2, (4.2, 2.6)) as axes:
+        with materials.figures.figure("regression", caption, len(groups), 2, (4.2, 2.6)) as axes:
             for ax, (activation, members) in zip(axes, groups.items(), strict=True):
                 curves = _outputs(materials, members, axis[:, None])[..., 0]
                 for i, curve in enumerate(curves):
@@ -150,5 +152,5 @@ class Regression(Study):
                 )
                 ax.set(title=activation, xlabel="x", ylabel="y", ylim=(-6, 6))
                 far = curves[:, axis.abs() >= REACH]
-                rows.append(Row(activation, "", "far_deviation", float(far.std(0).mean())))
+                rows.append(Result(activation, "", "far_deviation", float(far.std(0).mean())))
         return rows

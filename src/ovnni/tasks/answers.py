@@ -1,14 +1,22 @@
 """What a model says about one image, whichever runtime computed it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ovnni.core.prediction_sets import PredictionSets
 
-UNLIKE, BETWEEN = "unlike the training images", "between two classes"
+
+class ScoredImage(NamedTuple):
+    """What a back end computes. The first three are numbers, or maps at the image's own size."""
+
+    label: Any
+    confidence: Any
+    certainty: Any
+    log_scores: np.ndarray
+    """(K, ...), at the networks' resolution."""
 
 
 @dataclass(frozen=True)
@@ -55,33 +63,3 @@ class MapAnswer:
     """Each class's pixels that are not unknown."""
     regions: list[Region]
     """The largest first."""
-
-
-@dataclass(frozen=True)
-class Judge:
-    """Turns a classifier's scores into answers."""
-
-    classes: Sequence[str]
-    threshold: float
-    typical: float | None
-    """The median certainty of known images, if the model holds it."""
-
-    def answer(self, log_scores: np.ndarray, certainty: float, confidence: float) -> Answer:
-        scores = np.exp(log_scores.astype(float) - log_scores.max())
-        scores /= scores.sum()
-        first, second = np.argsort(-log_scores, kind="stable")[:2].tolist()
-        is_unknown = not certainty >= self.threshold  # A NaN is unknown too.
-        reason = ""
-        if is_unknown:
-            margin = 1 if self.typical is None else (self.typical - self.threshold) / 2
-            is_torn = scores[second] >= 0.15 and scores[first] + scores[second] >= 0.9
-            reason = BETWEEN if is_torn and certainty >= self.threshold - margin else UNLIKE
-        return Answer(
-            self.classes[first],
-            confidence,
-            is_unknown,
-            certainty,
-            self.classes[second],
-            reason,
-            dict(zip(self.classes, scores.tolist(), strict=True)),
-        )

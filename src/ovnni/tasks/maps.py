@@ -1,58 +1,21 @@
-"""A segmenter's answer for one image, and the files that show it."""
+"""The files that show a segmenter's answer."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
 
 from ovnni.core.errors import OvnniError
 from ovnni.core.files import atomic_write, write_text
 from ovnni.core.labels import OUTLIER
-from ovnni.core.prediction import Scores
 from ovnni.core.spreadsheet import csv_rows
-from ovnni.model.predictor import Predictor
-from ovnni.tasks.answers import MapAnswer, Region
+from ovnni.tasks.answers import MapAnswer
 from ovnni.tasks.colours import UNKNOWN_COLOUR, class_colours, painted
-from ovnni.workflows.predict import MAP_FOLDERS
 
+MAP_FOLDERS = ("masks", "confidence", "overlays")
 TABLES = ("legend.csv", "areas.csv", "regions.csv")
 MARKER = ".ovnni-predict"
-MIN_REGION_SHARE = 1e-4
-"""Of the image. Smaller specks are in the mask, but are not listed."""
-
-
-def map_answer(predictor: Predictor, scores: Scores, size: Sequence[int]) -> MapAnswer:
-    bands = [
-        [each[0].cpu().numpy() for each in (band.label.short(), *band[1:4])]
-        for band in predictor.finish_in_bands(scores, size)
-    ]
-    labels, confidence, unknown, certainty = map(np.concatenate, zip(*bands, strict=True))
-    counts = torch.from_numpy(labels[~unknown]).bincount(minlength=len(predictor.classes))
-    areas = dict(zip(predictor.classes, counts.tolist(), strict=True))
-    return MapAnswer(labels, confidence, unknown, certainty, areas, _regions(unknown, confidence))
-
-
-def _regions(unknown: np.ndarray, confidence: np.ndarray) -> list[Region]:
-    from scipy import ndimage
-
-    numbers, _ = ndimage.label(unknown, np.ones((3, 3)))
-    sizes = np.bincount(numbers[unknown])
-    sums = np.bincount(numbers[unknown], confidence[unknown])
-    regions = [
-        Region(
-            across.start,
-            down.start,
-            across.stop,
-            down.stop,
-            int(sizes[n]),
-            1 - float(sums[n] / sizes[n]),
-        )
-        for n, (down, across) in enumerate(ndimage.find_objects(numbers), start=1)
-        if sizes[n] >= MIN_REGION_SHARE * unknown.size
-    ]
-    return sorted(regions, key=lambda region: -region.pixels)
 
 
 def _unknown_value(classes: int) -> int:

@@ -14,7 +14,7 @@ from ovnni.core.seeds import generator, seeded
 from ovnni.core.threads import read_ahead
 from ovnni.core.transfer import to_device_async
 from ovnni.data.augmentation import augment
-from ovnni.data.split import Lazy, Split
+from ovnni.data.split import Split
 from ovnni.features.cache import Features
 
 
@@ -30,10 +30,6 @@ class Images:
         """The host's part of the work."""
         images = self.split.read_compact(indices, self.preprocessing)
         return images, self.split.read_labels(indices, self.preprocessing.size)
-
-    @property
-    def is_in_files(self) -> bool:
-        return isinstance(self.split.images, Lazy)
 
 
 @dataclass(frozen=True)
@@ -85,7 +81,9 @@ class Batches:
         batches = order[: self.samples].tensor_split(len(self))
         shares = [batch[self.shard :: self.shards] for batch in batches]
         source = self.source
-        threads = self.workers if isinstance(source, Images) and source.is_in_files else 0
+        threads = (
+            self.workers if isinstance(source, Images) and not source.split.is_in_memory else 0
+        )
         for step, batch in enumerate(read_ahead(source.read, shares, threads)):
             inputs, labels = (to_device_async(each, self.device) for each in batch)
             if isinstance(source, Images):

@@ -11,12 +11,13 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
 from ovnni.core.errors import OvnniError
-from ovnni.core.labels import is_known, resize_labels
+from ovnni.core.labels import is_known
 from ovnni.core.member import Augmentation, Member
 from ovnni.core.prediction import as_rows
+from ovnni.core.resizing import resize_labels
 from ovnni.core.seeds import derive_seed, generator, seeded
 from ovnni.core.transfer import is_cuda
-from ovnni.data.plan import DataPlan
+from ovnni.data.plan import TrainingData
 from ovnni.data.residency import resident
 from ovnni.data.split import Split
 from ovnni.devices.hardware import float_settings
@@ -49,20 +50,21 @@ VALIDATION_SHARE = 0.1
 class TrainingContext:
     """What one process trains with."""
 
-    benchmark: DataPlan
+    all_data: Sequence[TrainingData]
+    """What any member may train on. Those of folds train on other images than the final ones."""
     runner: Runner
     watcher: Watcher = field(default_factory=Watcher)
     compile: bool = False
-    other_benchmarks: Sequence[DataPlan] = ()
-    """For members that train on other images, as those of folds do."""
     resident: Callable[..., Split] = field(default_factory=lambda: lru_cache(2)(resident))
     """Keeps the last training and validation data decoded, for the next member."""
 
-    def for_member(self, member: Member) -> "TrainingContext":
-        others = (each for each in self.other_benchmarks if each.digest == member.data)
-        if member.data in ("", self.benchmark.digest):
-            return self
-        return replace(self, benchmark=next(others))
+    def data_of(self, member: Member) -> TrainingData:
+        """A frozen member has none of its own, and goes by the first."""
+        for data in self.all_data:
+            digest = data.digest_with_validation if member.recipe.callbacks else data.digest
+            if member.data in ("", digest):
+                return data
+        raise LookupError(f"The data of {member.name} is not in this run.")
 
     @property
     def store(self) -> Store:
@@ -75,7 +77,6 @@ def train_job(
 ) -> list[str]:
     """Returns a message for each member that diverged. The others are stored all the same."""
     first, device = job.members[0], context.runner.device
-    context = context.for_member(first)
     if first.objective.kind == "frozen":
         if shard == 0:
             weights = initial_network(first, context.store).state_dict()
@@ -90,10 +91,10 @@ def train_job(
     elif first.recipe.track_weights:
         tracker = WeightTracker(module.networks[0])
     checkpoint = EpochCheckpoint(
-        job, module, batches, tracker, context.store, context.benchmark.name, context.watcher
+        job, module, batches, tracker, context.store, context.data_of(first).name, context.watcher
     )
     users_callbacks = make_callbacks(first.recipe.callbacks)
-    checkpoint.is_resumable = not any(each.state_dict() for each in users_callbacks)
+    checkpoint.is_resumable = not any(callback.state_dict() for callback in users_callbacks)
     is_replayed = is_cuda(device) and can_be_replayed(first)
     trainer = make_trainer(
         device,
@@ -140,21 +141,22 @@ def train_job(
 
 def make_module(job: Job, context: TrainingContext) -> PackModule:
     """With its members' initial weights."""
-    members, first, benchmark = job.members, job.members[0], context.benchmark
+    members, first = job.members, job.members[0]
+    data = context.data_of(first)
     recipe, objective = first.recipe, first.objective
     dtype = torch.float64 if recipe.precision == "float64" else torch.float32
-    preprocessing = None if first.trunk else benchmark.preprocessing
+    preprocessing = None if first.trunk else data.preprocessing
     module: PackModule
     if objective.kind == "regression":
         networks = [initial_network(member, context.store) for member in members]
         return modules.Regressor(networks, recipe, preprocessing).to(dtype)
 
-    counts = benchmark.class_counts.clamp(min=1).to(dtype)
+    counts = data.class_counts.clamp(min=1).to(dtype)
     shares = counts / counts.sum()
     if first.adaptation:
         assert first.parent
-        train = benchmark.train
-        pretrained = context.runner.features(first.parent, train, benchmark.preprocessing)
+        train = data.train
+        pretrained = context.runner.features(first.parent, train, data.preprocessing)
         return TrunkAdapter(
             cast(Encoder, initial_network(first, context.store)),
             pretrained.of_images(torch.arange(len(train))),
@@ -162,7 +164,7 @@ def make_module(job: Job, context: TrainingContext) -> PackModule:
             shares,
             first.adaptation,
             recipe,
-            benchmark.preprocessing,
+            data.preprocessing,
         )
     if _is_sine_classifier(first):
         return modules.SineEnsembleClassifier(
@@ -227,7 +229,7 @@ def _warm_start(body: nn.Module, parent: dict[str, Tensor]) -> None:
 
 def training_batches(member: Member, context: TrainingContext, shard: int = 0) -> Batches:
     recipe, runner = member.recipe, context.runner
-    train = context.benchmark.train
+    train = context.data_of(member).train
     if member.adaptation:
         train = replace(train, labels=torch.arange(len(train)))
     source = _source(member, train, context)
@@ -240,18 +242,18 @@ def training_batches(member: Member, context: TrainingContext, shard: int = 0) -
 
 
 def _source(member: Member, split: Split, context: TrainingContext) -> Images | FeatureRows:
-    preprocessing, runner = context.benchmark.preprocessing, context.runner
+    preprocessing, runner = context.data_of(member).preprocessing, context.runner
     if not member.trunk:
         return Images(context.resident(split, preprocessing, runner.device), preprocessing)
     features = runner.features(member.trunk, split, preprocessing)
     chunks, objective = torch.arange(len(split)).split(256), member.objective
     if cells := member.blueprint.architecture.options.get("cells"):
         grid = member.trunk.feature_shape[1:]
-        by_chunk = [_cell_labels(split, each, grid, cells) for each in chunks]
+        by_chunk = [_cell_labels(split, chunk, grid, cells) for chunk in chunks]
         labels = torch.cat(by_chunk)
         is_used = is_known(labels).any(1)
     else:
-        labels = torch.cat([split.read_labels(each, features.grid) for each in chunks]).flatten()
+        labels = torch.cat([split.read_labels(chunk, features.grid) for chunk in chunks]).flatten()
         is_used = is_known(labels) | objective.unlabelled_negative
     return FeatureRows(features, labels, is_used.nonzero()[:, 0])
 
@@ -265,9 +267,9 @@ def _cell_labels(split: Split, images: Tensor, grid: Sequence[int], cells: int) 
 
 
 def _validation_batches(member: Member, context: TrainingContext, train: Batches) -> Batches | None:
-    if member.adaptation or not len(context.benchmark.validation):
+    if member.adaptation or not len(context.data_of(member).validation):
         return None
-    source = _source(member, context.benchmark.validation, context)
+    source = _source(member, context.data_of(member).validation, context)
     size = train.batch_size // train.shards or 1
     most = max(size, round(VALIDATION_SHARE * train.samples))
     batches = replace(train, source=source, augmentation=Augmentation(), batch_size=size, most=most)
@@ -285,7 +287,11 @@ def _publish(
     curves: dict[str, list[float]],
     seconds: float,
 ) -> None:
-    info = {"name": member.name, "dataset": context.benchmark.name, "member": member.description}
+    info = {
+        "name": member.name,
+        "dataset": context.data_of(member).name,
+        "member": member.description,
+    }
     write_entry(
         context.store.member_path(member), parts, info | {"curves": curves, "seconds": seconds}
     )

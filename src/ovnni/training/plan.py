@@ -43,7 +43,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     jobs: list[Job]
     """Parents before children, and otherwise the longest first."""
     reused: list[Member]
@@ -54,7 +54,9 @@ class Plan:
         return [member for job in self.jobs for member in job.members]
 
 
-def make_plan(wanted: Iterable[Member], store: Store, hardware: Hardware | None = None) -> Plan:
+def make_plan(
+    wanted: Iterable[Member], store: Store, hardware: Hardware | None = None
+) -> TrainingPlan:
     members = with_ancestors(wanted)
     reused = [member for member in members if store.has(member)]
     missing = dict.fromkeys(member for member in members if member not in reused)
@@ -74,7 +76,7 @@ def make_plan(wanted: Iterable[Member], store: Store, hardware: Hardware | None 
         size = _pack_size(pack, hardware)
         jobs += [Job(tuple(pack[start : start + size])) for start in range(0, len(pack), size)]
     jobs.sort(key=lambda job: (job.generation, -job.flops, members.index(job.members[0])))
-    return Plan(jobs, reused, damaged)
+    return TrainingPlan(jobs, reused, damaged)
 
 
 def _interrupted(members: list[Member], store: Store) -> Iterable[Job]:

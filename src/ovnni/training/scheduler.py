@@ -10,7 +10,7 @@ from ovnni.core.errors import OvnniError, bullets
 from ovnni.devices.world import World
 from ovnni.store.members import Store
 from ovnni.training.job import TrainingContext, train_job
-from ovnni.training.plan import Job, Plan
+from ovnni.training.plan import Job, TrainingPlan
 
 
 class TrainingFailedError(OvnniError):
@@ -23,11 +23,11 @@ class TrainingFailedError(OvnniError):
         )
 
 
-def generations(plan: Plan) -> list[list[Job]]:
+def generations(plan: TrainingPlan) -> list[list[Job]]:
     return [list(jobs) for _, jobs in groupby(plan.jobs, key=lambda job: job.generation)]
 
 
-def train(plan: Plan, context: TrainingContext, world: World | None = None) -> None:
+def train(plan: TrainingPlan, context: TrainingContext, world: World | None = None) -> None:
     """Puts the plan's members in the store. Whichever rank is free takes the next job, and all of
     them take one whose members have several replicas."""
     world = world or World()

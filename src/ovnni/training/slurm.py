@@ -14,12 +14,12 @@ from submitit.core.utils import UncompletedJobError
 
 from ovnni.core.errors import OvnniError
 from ovnni.core.process import prepare_process
-from ovnni.data.plan import DataPlan
+from ovnni.data.plan import TrainingData
 from ovnni.devices.hardware import Hardware
 from ovnni.features.runner import Runner
 from ovnni.store.members import Store
 from ovnni.training.job import TrainingContext
-from ovnni.training.plan import Job, Plan
+from ovnni.training.plan import Job, TrainingPlan
 from ovnni.training.scheduler import TrainingFailedError, attempt, generations
 from ovnni.training.watcher import Watcher
 
@@ -48,11 +48,11 @@ class Cluster:
     folder: Path
     watcher: Watcher
 
-    def train(self, plan: Plan, benchmarks: Sequence[DataPlan], store: Store) -> None:
+    def train(self, plan: TrainingPlan, all_data: Sequence[TrainingData], store: Store) -> None:
         """One array for each generation, so that parents finish before their children start."""
         failures: list[str] = []
         for jobs in generations(plan):
-            tasks = [partial(_train, job, benchmarks, store, self.hardware) for job in jobs]
+            tasks = [partial(_train, job, all_data, store, self.hardware) for job in jobs]
             for job, outcome in zip(jobs, self._array("train", tasks), strict=True):
                 failures += (
                     [f"{job.name}: {outcome}"] if isinstance(outcome, OvnniError) else outcome
@@ -80,11 +80,11 @@ class Cluster:
         return [_outcome(job) for job in self.watcher.track(jobs, f"Slurm job {array}", len(jobs))]
 
 
-def _train(job: Job, benchmarks: Sequence[DataPlan], store: Store, hardware: Hardware) -> list[str]:
+def _train(
+    job: Job, all_data: Sequence[TrainingData], store: Store, hardware: Hardware
+) -> list[str]:
     runner = Runner(hardware.device(), store, hardware.reading_workers)
-    return attempt(
-        job, TrainingContext(benchmarks[0], runner, Watcher(), hardware.compile, benchmarks)
-    )
+    return attempt(job, TrainingContext(all_data, runner, Watcher(), hardware.compile))
 
 
 def _outcome(job: submitit.Job) -> Any:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from ovnni.core.progress import Progress
-from ovnni.training.plan import Job, Plan
+from ovnni.training.plan import Job, TrainingPlan
 
 
 class Watcher(Progress):
     """Ignores everything."""
 
-    def planned(self, plan: Plan) -> None:
+    def planned(self, plan: TrainingPlan) -> None:
         pass
 
     def job_started(self, job: Job, steps_done: int, steps: int, flops_after: float) -> None:

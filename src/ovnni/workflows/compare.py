@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,17 +13,25 @@ from torch import nn
 from ovnni.core.errors import OvnniError, check_choice
 from ovnni.core.member import SINE_INIT, Adaptation, Architecture, Init, Recipe
 from ovnni.core.process import quiet_lightning
-from ovnni.data.plan import Corpus, DataSettings
+from ovnni.data.corpus import Corpus, DataSettings
 from ovnni.data.splits.assembly import assemble
 from ovnni.devices.hardware import Hardware
 from ovnni.methods import METHODS, Method
-from ovnni.model.model import Model, load
+from ovnni.model.loading import load
+from ovnni.model.model import Model
 from ovnni.networks.factory import import_path
 from ovnni.report.console import Console
 from ovnni.report.run_record import RunRecord
 from ovnni.store.members import Store
 from ovnni.training.watcher import Watcher
-from ovnni.workflows import train as experiment
+from ovnni.workflows.experiment import Experiment
+from ovnni.workflows.train import run
+
+DRAWN_FOR_TRAINED = (
+    "Validation or test images were drawn from the training data, and ovnni cannot check what your "
+    "network was trained on. If on these, the threshold is wrong and the figures are too good: "
+    "give `from_datasets` validation and test data that the network has never seen."
+)
 
 
 @dataclass(frozen=True)
@@ -85,8 +93,11 @@ def compare(
     recipe = recipe or Recipe()
     if recipe.steps and recipe.epochs is not None:
         raise OvnniError("A recipe's steps count only with epochs=None.")
-    described = experiment.Experiment(
-        benchmark=assemble(data, DataSettings(held_out, size=size, pixels=pixels)),
+    plan = assemble(data, DataSettings(held_out, size=size, pixels=pixels))
+    if trained is not None and (data.validation is None or data.test is None):
+        plan = replace(plan, notes=[DRAWN_FOR_TRAINED, *plan.notes])
+    experiment = Experiment(
+        plan=plan,
         methods=methods,
         architecture=architecture or (Architecture("mlp") if trunk else None),
         trunk=trunk,
@@ -109,19 +120,17 @@ def compare(
     )
     watcher = Console() if verbose else Watcher()
     if isinstance(watcher, Console):
-        watcher.data_understood(described.benchmark)
+        watcher.data_understood(experiment.plan)
     with quiet_lightning():
-        record = experiment.run(
-            described, Path(out), Store(Path(store)), hardware or Hardware(), watcher
-        )
+        record = run(experiment, Path(out), Store(Path(store)), hardware or Hardware(), watcher)
     if record is None:
         raise SystemExit(0)  # Under torchrun, the first rank carries on alone.
     if isinstance(watcher, Console):
         watcher.finished(record)
     code = {
-        each.name: each.factory
-        for each in (architecture, trained_architecture)
-        if each and each.factory
+        given.name: given.factory
+        for given in (architecture, trained_architecture)
+        if given and given.factory
     }
     return Comparison(Path(out), record, code)
 

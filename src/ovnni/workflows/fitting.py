@@ -1,115 +1,159 @@
-"""From trained members to predictors that have no threshold yet."""
+"""From trained members to calibrated models: fit, score the held-back images, and calibrate."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
+from functools import cache, reduce
+from operator import or_
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
-from ovnni.core.prediction import Scores
+from ovnni.core.image_set import ImageSet
+from ovnni.core.prediction_sets import true_class_scores
+from ovnni.data.plan import DataPlan, TrainingData
+from ovnni.data.splits.folds import Fits
 from ovnni.features.runner import Runner
 from ovnni.methods import Method, Setup
-from ovnni.methods.adjustments import fit_class_levels, fit_confidence_map, fit_temperature
+from ovnni.methods.adjustments import adjusted_scores, fit_confidence_map, fit_temperature
 from ovnni.methods.reader import Reader
 from ovnni.methods.rule import Rule
-from ovnni.model.calibration import with_certainties, with_standings
-from ovnni.model.predictor import Predictor
+from ovnni.methods.scoring import HeldBackScores, score_rules
+from ovnni.model.calibration import Calibration
+from ovnni.model.model import Model
 from ovnni.model.round_trip import as_saved
+from ovnni.workflows.preparation import PlannedMethod
 
 SCALED = "_scaled"
-HeldBack = dict[str, tuple[Scores, Tensor]]
-"""Each method's scores on known data that it was not fitted on, and the labels."""
+
+
+class FoldScores(NamedTuple):
+    """One method's, joined over its folds."""
+
+    validation: HeldBackScores | None
+    """Only where a confidence is to be fitted."""
+    calibration: HeldBackScores
 
 
 @torch.no_grad()
-def fit(
-    methods: Mapping[str, Method],
-    setup: Setup,
+def make_models(
+    planned: Mapping[str, PlannedMethod],
+    plan: DataPlan,
     runner: Runner,
+    keep: float,
     temperature_scaling: Collection[str] = (),
-) -> dict[str, Predictor]:
-    """The methods' members must be in the runner's store. Those named in `temperature_scaling`
-    also give a predictor `<name>_scaled`. If the setup has folds, each predictor holds its
-    certainties on them, from which `with_threshold` can choose."""
-    benchmark, reader = setup.benchmark, _reader(setup, runner)
-    rules = _rules(methods, setup, reader)
-    if setup.folds:
-        held_back = _on_folds(methods, rules, setup, runner)
-    else:
-        adjusted = [n for n in rules if rules[n].needs_confidence_map or n in temperature_scaling]
-        held_back = reader.on_validation({name: rules[name] for name in adjusted})
-
-    predictors = {}
+) -> dict[str, Model]:
+    """The members must be in the runner's store. A method named in `temperature_scaling` also gives
+    a model `<name>_scaled`."""
+    rules = fit({name: (m.method, m.setup) for name, m in planned.items()}, runner)
+    scores = score_held_back(planned, rules, runner, temperature_scaling)
+    seen_by, models = cache(_seen_by), {}
     for method, rule in rules.items():
-        finished: Mapping[str, tuple[Rule, Scores | None]] = {method: (rule, None)}
-        if method in held_back:
-            finished = _finished(method, rule, *held_back[method], method in temperature_scaling)
-        for name, (final_rule, scores) in finished.items():
-            predictors[name] = Predictor(
-                final_rule.to(runner.device),
-                benchmark.preprocessing,
-                benchmark.classes,
+        validation, held_back = scores[method]
+        training_images, calibration_images = seen_by(planned[method].fits)
+        variants = _with_confidence(method, rule, validation, method in temperature_scaling)
+        for name, final in variants.items():
+            final_scores = held_back._replace(scores=adjusted_scores(final, rule, held_back.scores))
+            models[name] = Model(
                 method=name,
-                is_segmentation=benchmark.is_segmentation,
-                provenance=benchmark.census.provenance if benchmark.census else None,
+                task=plan.task,
+                classes=plan.classes,
+                preprocessing=plan.preprocessing,
+                weights=final,
+                calibration=calibration_from(final_scores, plan, keep),
+                training_images=training_images,
+                calibration_images=calibration_images,
+                provenance=plan.provenance,
             )
-            if setup.folds and scores:
-                predictor = with_certainties(predictors[name], scores.certainty, _groups(setup))
-                predictors[name] = with_standings(predictor, scores, held_back[method][1])
-    return predictors
+        for final in variants.values():
+            final.to(runner.device)
+    return models
 
 
-def _reader(setup: Setup, runner: Runner) -> Reader:
-    benchmark = setup.benchmark
-    return Reader(benchmark.train, benchmark.validation, benchmark.preprocessing, runner)
+def fit(methods: Mapping[str, tuple[Method, Setup]], runner: Runner) -> dict[str, Rule]:
+    """Each method's rule, as it would come back from being saved."""
 
+    @cache
+    def reader_of(data: TrainingData) -> Reader:
+        return Reader(data.train, data.validation, data.preprocessing, runner)
 
-def _rules(methods: Mapping[str, Method], setup: Setup, reader: Reader) -> dict[str, Rule]:
     rules = {}
-    for name, method in methods.items():
-        networks = [reader.runner.network(member) for member in method.members(setup)]
-        rule = method.rule(networks, setup, reader).to(reader.device).eval()
-        rules[name] = as_saved(rule, name, reader.preprocessing, reader.device)
+    for name, (method, setup) in methods.items():
+        networks = [runner.network(member) for member in method.members(setup)]
+        rule = method.rule(networks, setup, reader_of(setup.data)).to(runner.device).eval()
+        rules[name] = as_saved(rule, name, setup.data.preprocessing, runner.device)
     return rules
 
 
-def _on_folds(
-    methods: Mapping[str, Method], rules: Mapping[str, Rule], setup: Setup, runner: Runner
-) -> HeldBack:
-    by_fold = []
-    for fold in setup.folds:
-        reader = _reader(fold, runner)
-        is_same_fit = fold.benchmark.train is setup.benchmark.train
-        fold_rules = rules if is_same_fit else _rules(methods, fold, reader)
-        for name, rule in rules.items():
-            for attribute in rule.same_in_folds:
-                setattr(fold_rules[name], attribute, getattr(rule, attribute))
-        by_fold.append(reader.on_validation(fold_rules, at_input_size=True))
-    joined = {}
-    for name in methods:
-        scores, labels = zip(*(each[name] for each in by_fold), strict=True)
-        joined[name] = Scores(*map(torch.cat, zip(*scores, strict=True))), torch.cat(labels)
-    return joined
+def score_held_back(
+    planned: Mapping[str, PlannedMethod],
+    rules: Mapping[str, Rule],
+    runner: Runner,
+    temperature_scaling: Collection[str] = (),
+) -> dict[str, FoldScores]:
+    """`rules` are the final ones, which stand in for a fold that trains on the same images."""
+    on_validation, on_calibration = defaultdict(list), defaultdict(list)
+    for fits in dict.fromkeys(method.fits for method in planned.values()):
+        methods = {name: method for name, method in planned.items() if method.fits is fits}
+        for fold in fits.folds:
+            data, of_fold = fold.data, {name: rules[name] for name in methods}
+            if data.train is not fits.final.train:
+                of_fold = fit({n: (m.method, m.setup_of(fold)) for n, m in methods.items()}, runner)
+                for name, rule in of_fold.items():
+                    rule.take_scale_of(rules[name])
+            calibration = score_rules(
+                of_fold, fold.calibration, data.preprocessing, runner, at_input_size=True
+            )
+            validation = calibration
+            if data.validation is not fold.calibration:
+                adjusted = {
+                    name: rule
+                    for name, rule in of_fold.items()
+                    if rule.needs_confidence_map or name in temperature_scaling
+                }
+                validation = score_rules(adjusted, data.validation, data.preprocessing, runner)
+            for name, scores in calibration.items():
+                on_calibration[name].append(scores)
+            for name, scores in validation.items():
+                on_validation[name].append(scores)
+    return {
+        name: FoldScores(
+            HeldBackScores.joined(on_validation[name]) if name in on_validation else None,
+            HeldBackScores.joined(on_calibration[name]),
+        )
+        for name in planned
+    }
 
 
-def _groups(setup: Setup) -> int | None:
-    """How many independent images the folds' scores stand for. Pixels are not counted."""
-    if setup.benchmark.is_segmentation:
-        return None
-    return sum(len(fold.benchmark.validation.group_numbers.unique()) for fold in setup.folds)
+def calibration_from(
+    held_back: HeldBackScores, plan: DataPlan, keep: float, *, is_labelled: bool = True
+) -> Calibration:
+    """Pixels are not counted in groups, and have no prediction sets."""
+    log_scores, certainty = (tensor.numpy() for tensor in held_back.scores)
+    groups, conformal_scores = None, None
+    if not plan.task.has_masks and plan.policy.groups_related_images:
+        groups = held_back.groups.numpy()
+    if not plan.task.has_masks and is_labelled:
+        conformal_scores = true_class_scores(log_scores, certainty, held_back.labels.numpy())
+    return Calibration.of(certainty, keep, groups=groups, conformal_scores=conformal_scores)
 
 
-def _finished(
-    name: str, rule: Rule, scores: Scores, labels: Tensor, is_tempered: bool
-) -> dict[str, tuple[Rule, Scores]]:
-    """The rule with its confidence, and its scores then."""
-    needs_confidence_map = rule.needs_confidence_map
-    if rule.levels_classes and (levelled := fit_class_levels(rule, scores, labels)):
-        rule, scores = levelled, levelled.adjust(scores)
-    if needs_confidence_map:
-        rescaled = fit_confidence_map(rule, scores, labels)
-        rule, scores = rescaled, rescaled.adjust(scores)
-    finished = {name: (rule, scores)}
-    if is_tempered:
-        tempered = fit_temperature(rule, scores, labels)
-        finished[name + SCALED] = tempered, tempered.adjust(scores)
-    return finished
+def _with_confidence(
+    name: str, rule: Rule, validation: HeldBackScores | None, is_tempered: bool
+) -> dict[str, Rule]:
+    """The rule with its class levels and its confidence map, and once more with a temperature."""
+    if not validation:
+        return {name: rule}
+    scores, labels, _ = validation
+    final = rule.with_class_levels(scores, labels)
+    if rule.needs_confidence_map:
+        final = fit_confidence_map(final, adjusted_scores(final, rule, scores), labels)
+    if not is_tempered:
+        return {name: final}
+    tempered = fit_temperature(final, adjusted_scores(final, rule, scores), labels)
+    return {name: final, name + SCALED: tempered}
+
+
+def _seen_by(fits: Fits) -> tuple[ImageSet, ImageSet]:
+    """The images that train the final model, and those behind its confidence and threshold."""
+    held_back = [split for fold in fits.folds for split in (fold.data.validation, fold.calibration)]
+    return fits.final.train.image_set, reduce(or_, (split.image_set for split in held_back))

@@ -17,8 +17,9 @@ from ovnni.data.for_model import unlabelled
 from ovnni.data.images.listing import normalised_name
 from ovnni.data.split import Split
 from ovnni.devices.hardware import float_settings
-from ovnni.features.runner import Runner, in_chunks
-from ovnni.methods.kernel_ovnni import KernelOvnniRule
+from ovnni.features.batches import in_chunks
+from ovnni.features.runner import Runner
+from ovnni.methods.rule import Rule
 from ovnni.model.model import Model
 from ovnni.report.templates import TEMPLATES
 from ovnni.review.pictures import encoded, small_image
@@ -40,7 +41,7 @@ def write_suggestions(model: Model, pool: Path, count: int, out: Path, progress:
         progress.note(bullets(findings.notes, 10))
     split = split[torch.tensor(sorted({key: i for i, key in enumerate(split.identities)}.values()))]
     embeddings, certainty, labels = score_pool(
-        model, split, Runner(model.device, progress=progress)
+        model, split, Runner(model.module.device, progress=progress)
     )
     unknown, confidence = certainty < model.threshold, model.rule.confidence(certainty)
     picks, clusters = suggest(embeddings, certainty, unknown, count, training_embeddings(model))
@@ -88,30 +89,26 @@ def write_suggestions(model: Model, pool: Path, count: int, out: Path, progress:
 
 
 def training_embeddings(model: Model) -> Tensor | None:
-    """Those that a `kernel_ovnni` classifier keeps, with every class among the first. A segmenter's
-    are of single positions, and do not compare with an image's."""
-    banks = (each.late.bank for each in model.modules() if isinstance(each, KernelOvnniRule))
-    return (
-        None
-        if model.is_segmentation
-        else next((bank.cpu() for bank in banks if bank is not None), None)
-    )
+    """A segmenter's are of single positions, and do not compare with an image's."""
+    held = (rule.training_embeddings for rule in model.rule.modules() if isinstance(rule, Rule))
+    embeddings = next((tensor.cpu() for tensor in held if tensor is not None), None)
+    return None if model.task.has_masks else embeddings
 
 
 @torch.no_grad()
 def score_pool(model: Model, split: Split, runner: Runner) -> tuple[Tensor, Tensor, Tensor]:
     """Each image's embedding (N, D), certainty and label."""
-    if not (network := model.main_network):
+    if not (network := model.module.main_network):
         raise OvnniError(f"{model.method} has no network to take features from.")
-    runner.watched, rows = network, []
-    batches = runner.batches(split, model.preprocessing, [model])
+    rows = []
+    batches = runner.batches(split, model.preprocessing, [model.rule, network])
     steps = len(in_chunks(split, model.preprocessing))
     with float_settings():
         for batch in runner.progress.track(batches, "Scoring", steps):
             with batch.sharing():
                 log_scores, certainty = model.rule(batch.inputs)
                 embedding = network.outputs(batch.inputs).embedding
-            if model.is_segmentation:
+            if model.task.has_masks:
                 embedding, certainty, log_scores = _where_least_certain(
                     embedding, certainty, log_scores
                 )
@@ -125,9 +122,10 @@ def _where_least_certain(
 ) -> tuple[Tensor, Tensor, Tensor]:
     grid = embedding.shape[2:]
     maps = [
-        resize_maps(each, grid).flatten(2) for each in (embedding, certainty[:, None], log_scores)
+        resize_maps(tensor, grid).flatten(2)
+        for tensor in (embedding, certainty[:, None], log_scores)
     ]
     count = max(1, round(LEAST_CERTAIN_SHARE * maps[1].shape[2]))
     cells = maps[1].topk(count, largest=False).indices
-    embedding, certainty, log_scores = (each.take_along_dim(cells, 2).mean(2) for each in maps)
+    embedding, certainty, log_scores = (tensor.take_along_dim(cells, 2).mean(2) for tensor in maps)
     return embedding, certainty[:, 0], log_scores

@@ -1,69 +1,93 @@
 """What a data set holds, by class and split."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 
 from ovnni.core.errors import OvnniError
-from ovnni.core.labels import OUTLIER
-from ovnni.data.plan import Census, Corpus, DataPlan
-from ovnni.data.split import Lazy, Split
-from ovnni.data.splits.drawing import Splits
+from ovnni.core.labels import OUTLIER, VOID
+from ovnni.data.corpus import Corpus
+from ovnni.data.split import Split
 
 
-def label_counts(split: Split, corpus: Corpus) -> torch.Tensor:
-    """Images or pixels: of outliers, of void, and then of each class."""
+class LabelCounts(NamedTuple):
+    """Of images, or of pixels."""
+
+    outliers: int
+    void: int
+    by_class: list[int]
+
+    @property
+    def total(self) -> int:
+        return self.outliers + self.void + sum(self.by_class)
+
+    def of(self, label: int) -> int:
+        return self.by_class[label] if label >= 0 else self.void if label == VOID else self.outliers
+
+
+@dataclass(frozen=True)
+class Census:
+    """With the held-out classes."""
+
+    classes: Sequence[str]
+    stored_as: Mapping[int, str]
+    counts: Mapping[str, LabelCounts]
+    """By split."""
+    group_sizes: Sequence[int]
+    """Of the groups of two or more images, descending."""
+    class_of: Mapping[Any, str]
+    """By an image's source."""
+    unused: Mapping[Any, str]
+    """The sources that are in no split, each with the reason."""
+
+
+def label_counts(split: Split, corpus: Corpus) -> LabelCounts:
     width = len(corpus.classes) - OUTLIER
     if isinstance(split.labels, torch.Tensor):
-        return (split.labels.flatten().long() - OUTLIER).bincount(minlength=width)
-    totals = torch.zeros(width, dtype=torch.int64)
-    for source in split.sources:
-        counts = corpus.findings.inspections[source].pixel_counts
-        totals[: len(counts)] += torch.tensor(counts)
-    return totals
+        totals = (split.labels.flatten().long() - OUTLIER).bincount(minlength=width)
+    else:
+        totals = torch.zeros(width, dtype=torch.int64)
+        for source in split.sources:
+            counts = corpus.findings.inspections[source].pixel_counts
+            totals[: len(counts)] += torch.tensor(counts)
+    outliers, void, *by_class = totals.tolist()
+    return LabelCounts(outliers, void, by_class)
 
 
-def census_of(corpus: Corpus, splits: Splits, original: Corpus, held_out: Sequence[int]) -> Census:
-    """`original` is the corpus before any image was left out."""
-    named = [split for split in original.splits.values() if isinstance(split.images, Lazy)]
+def census_of(corpus: Corpus, splits: Mapping[str, Split], held_out: Sequence[int] = ()) -> Census:
+    """`corpus` has all its images still, and the findings of their check."""
+    named = [split for split in corpus.splits.values() if not split.is_in_memory]
     class_of = {
         source: corpus.classes[label]
         for split in named
         if not split.has_masks
         for source, label in zip(split.sources, split.strata.tolist(), strict=True)
     }
-    used = {source for split in splits for source in split.sources}
-    unused = {
-        source: "skipped" for split in named for source in split.sources if source not in used
-    }
+    role_of = {source: role for role, split in splits.items() for source in split.sources}
     held_out_names = {corpus.classes[label] for label in held_out}
-    for source in (source for split in splits[:3] for source in split.sources):
-        if class_of.get(source) in held_out_names:
+    unused = {}
+    for source in (source for split in named for source in split.sources):
+        if source not in role_of:
+            unused[source] = "skipped"
+        elif role_of[source] != "test" and class_of.get(source) in held_out_names:
             unused[source] = "held_out"
-    sizes = torch.cat([split.group_numbers.unique(return_counts=True)[1] for split in splits])
-    counts = {
-        role: label_counts(split, corpus).tolist() for role, split in splits._asdict().items()
-    }
+    groups = torch.cat([split.group_numbers for split in splits.values()])
+    sizes = groups.unique(return_counts=True)[1]
     return Census(
         corpus.classes,
         corpus.stored_as,
-        counts,
-        group_sizes=sizes[sizes > 1].sort(descending=True).values.tolist(),
-        is_users=corpus.is_users,
-        class_of=class_of,
-        unused=unused,
-        provenance=corpus.provenance,
+        {role: label_counts(split, corpus) for role, split in splits.items()},
+        sizes[sizes > 1].sort(descending=True).values.tolist(),
+        class_of,
+        unused,
     )
 
 
-def absent_classes(benchmark: DataPlan) -> list[str]:
-    assert benchmark.census
-    in_training = zip(
-        benchmark.census.classes, benchmark.census.counts["train"][-OUTLIER:], strict=True
-    )
-    counts = {name: count for name, count in in_training if name in benchmark.classes}
-    absent = [name for name, count in counts.items() if not count]
-    if len(counts) - len(absent) < 2:
+def absent_classes(census: Census, known: Sequence[int]) -> list[str]:
+    absent = [census.classes[label] for label in known if not census.counts["train"].of(label)]
+    if len(known) - len(absent) < 2:
         raise OvnniError(
             f"The training masks hold fewer than two known classes: none has {', '.join(absent)}. "
             "Check the classes' values, and that none of them is read as void (dataset.void)."

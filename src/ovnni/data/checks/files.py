@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,7 +17,8 @@ from ovnni.core.threads import in_threads
 from ovnni.data.checks.memory import Remembered, remembered, signature
 from ovnni.data.checks.near_copies import Thumbnail, Thumbnails, thumbnail_of
 from ovnni.data.images.reading import ImageReader, as_tensor
-from ovnni.data.split import Lazy, Split
+from ovnni.data.samples import Sample, Samples
+from ovnni.data.split import Split
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -92,10 +93,16 @@ def checked(
     if isinstance(split.images, Tensor):
         return split
     kept, inspections = [], []
-    readers = [items.read for items in (split.images, split.labels) if isinstance(items, Lazy)]
-    inspect = partial(
-        _inspect, split, thumbnails, jpeg_side, signature([readers, jpeg_side, bool(thumbnails)])
-    )
+    columns = [samples for samples in (split.images, split.labels) if isinstance(samples, Samples)]
+    signatures = {
+        key: signature(reader) for samples in columns for key, reader in samples.readers.items()
+    }
+
+    def inspect(index: int) -> Inspection | OvnniError:
+        samples = [column.items[index] for column in columns]
+        readers = [signatures[id(sample.reader)] for sample in samples]
+        return _inspect(samples, thumbnails, jpeg_side, f"{readers}{jpeg_side}{bool(thumbnails)}")
+
     outcomes = in_threads_with_bar(inspect, range(len(split)), "Checking files")
     for index, outcome in enumerate(outcomes):
         if isinstance(outcome, UnreadableImageError):
@@ -107,25 +114,22 @@ def checked(
         else:
             kept.append(index)
             inspections.append(outcome)
-            findings.inspections[split.images.sources[index]] = outcome
-    chosen = torch.tensor(kept, dtype=torch.int64)
-    images = replace(split.images[chosen], digests=[each.image_digest for each in inspections])
-    labels = split.labels[chosen]
-    if isinstance(labels, Lazy):
-        labels = replace(labels, digests=[each.mask_digest for each in inspections])
-    return Split(images, labels)
+            findings.inspections[split.sources[index]] = outcome
+    usable = split[torch.tensor(kept, dtype=torch.int64)]
+    images, labels = usable.images, usable.labels
+    assert isinstance(images, Samples)
+    if isinstance(labels, Samples):
+        labels = labels.with_identities(found.mask_digest for found in inspections)
+    return Split(images.with_identities(found.image_digest for found in inspections), labels)
 
 
 def _inspect(
-    split: Split, thumbnails: Thumbnails | None, jpeg_side: int | None, reading: str, index: int
+    samples: Sequence[Sample], thumbnails: Thumbnails | None, jpeg_side: int | None, reading: str
 ) -> Inspection | OvnniError:
-    sources = [
-        items.sources[index] for items in (split.images, split.labels) if isinstance(items, Lazy)
-    ]
+    """`samples` are an image, and its mask if it has one."""
+    examine = partial(_examine, jpeg_side, bool(thumbnails), *samples)
     try:
-        stored, small = remembered(
-            reading, sources, partial(_examine, split, jpeg_side, bool(thumbnails), *sources)
-        )
+        stored, small = remembered(reading, [sample.source for sample in samples], examine)
     except OvnniError as error:
         error.__cause__ = error.__context__ = None  # Their frames keep the decoded image alive.
         return error.with_traceback(None)
@@ -135,16 +139,14 @@ def _inspect(
 
 
 def _examine(
-    split: Split, jpeg_side: int | None, needs_thumbnail: bool, source: Any, mask_source: Any = None
+    jpeg_side: int | None, needs_thumbnail: bool, sample: Sample, mask_sample: Sample | None = None
 ) -> Remembered:
     """The fields of an `Inspection`, and a thumbnail."""
-    assert isinstance(split.images, Lazy)
-    read = split.images.read
-    if isinstance(read, ImageReader):
-        decoded = read.decode(source, jpeg_side)
+    if isinstance(sample.reader, ImageReader):
+        decoded = sample.reader.decode(sample.source, jpeg_side)
         image, size, was_turned = as_tensor(decoded.pixels), decoded.full_size, decoded.was_turned
     else:
-        image = read(source)
+        image = sample.read()
         size, was_turned = (image.shape[1], image.shape[2]), False
     values = {
         "image_digest": digest(image),
@@ -152,13 +154,13 @@ def _examine(
         "was_turned": was_turned,
         "levels": _levels(image),
     }
-    if isinstance(split.labels, Lazy):
-        mask = split.labels.read(mask_source)
+    if mask_sample:
+        mask = mask_sample.read()
         if size != mask.shape:
             turned = " once it is turned as its EXIF tag says" if was_turned else ""
             raise OvnniError(
-                f"The mask {mask_source} is {mask.shape[1]}x{mask.shape[0]}, but its image "
-                f"{source} is {size[1]}x{size[0]}{turned}."
+                f"The mask {mask_sample.source} is {mask.shape[1]}x{mask.shape[0]}, but its image "
+                f"{sample.source} is {size[1]}x{size[0]}{turned}."
             )
         values["mask_digest"] = digest(mask)
         values["pixel_counts"] = (mask.flatten() - OUTLIER).bincount().tolist()

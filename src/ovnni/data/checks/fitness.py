@@ -2,15 +2,15 @@
 
 import torch
 
-from ovnni.core.labels import OUTLIER
 from ovnni.data.checks.census import label_counts
 from ovnni.data.checks.files import some_of
-from ovnni.data.plan import Corpus
-from ovnni.data.splits.groups import sources_by_identity
+from ovnni.data.corpus import Corpus
 
 
-def check_sizes(corpus: Corpus, known: list[int], has_test: bool) -> None:
+def check_sizes(corpus: Corpus, known: list[int], has_test: bool, is_development: bool) -> None:
     needed = 1  # To train on.
+    if is_development:
+        needed += 1
     if not has_test:
         needed += 1
     if corpus.validation is None:
@@ -44,9 +44,9 @@ def check_sizes(corpus: Corpus, known: list[int], has_test: bool) -> None:
 
 def check_doubtful_classes(corpus: Corpus) -> None:
     if corpus.doubts:
-        counts = sum(label_counts(split, corpus) for split in corpus.splits.values())
+        counts = [label_counts(split, corpus) for split in corpus.splits.values()]
         for label, problem in corpus.doubts.items():
-            if not counts[label - OUTLIER]:  # type: ignore[index]
+            if not any(of_split.by_class[label] for of_split in counts):
                 corpus.findings.problems.append(problem)
 
 
@@ -54,11 +54,11 @@ def check_outliers(corpus: Corpus, known: list[int]) -> None:
     if not corpus.test:
         return
     is_known_class = torch.isin(corpus.test.strata, torch.tensor(known)) | corpus.test.has_masks
-    known_sources = sources_by_identity(corpus.test[is_known_class.nonzero()[:, 0]])
+    known_sources = corpus.test.where(is_known_class).sources_by_identity
     for split in corpus.outliers.values():
         corpus.findings.problems += [
             f"The outlier {source} is the same image as the known {known_sources[identity]}."
-            for identity, source in sources_by_identity(split).items()
+            for identity, source in split.sources_by_identity.items()
             if identity in known_sources
         ]
 
@@ -66,7 +66,7 @@ def check_outliers(corpus: Corpus, known: list[int]) -> None:
 def note_turned_images(corpus: Corpus) -> None:
     inspections = corpus.findings.inspections
     turned = [
-        source for source, each in inspections.items() if each.was_turned and each.mask_digest
+        source for source, found in inspections.items() if found.was_turned and found.mask_digest
     ]
     if turned:
         corpus.findings.notes.append(

@@ -1,10 +1,13 @@
 """Test images whose masks say only known or not: RoadAnomaly (Lis et al. 2019), SegmentMeIfYouCan
 (Chan et al. 2021), Fishyscapes Lost and Found (Blum et al. 2021), or the user's own."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from ovnni.core.errors import OvnniError
+from ovnni.core.image_set import ImageSet
 from ovnni.core.labels import OUTLIER, VOID
 from ovnni.data.checks.files import Findings, checked
 from ovnni.data.formats import mask_folder
@@ -13,6 +16,7 @@ from ovnni.data.formats.download import Download, obtain
 from ovnni.data.formats.masks import MaskCoding, Pair, split_of_pairs
 from ovnni.data.images.listing import is_image, walk
 from ovnni.data.split import Split
+from ovnni.data.splits.unseen import unseen_part
 
 KNOWN = 0
 KNOWN_NAMES = ("known", "background", "normal", "inlier")
@@ -40,12 +44,17 @@ class AnomalySet:
     has_small_objects: bool
     notes: list[str]
 
+    def without(self, seen: Mapping[str, ImageSet], name: str) -> Self:
+        notes = list(self.notes)
+        return replace(self, split=unseen_part(self.split, seen, name, notes), notes=notes)
+
 
 def public_folder(name: str, data: Path) -> Path:
     return obtain(data / name, [PUBLIC[name]])
 
 
-def load(top: Path) -> AnomalySet:
+def load(top: Path, jpeg_side: int | None = None) -> AnomalySet:
+    """`jpeg_side` is the model's, so that images have the identities that it knows them by."""
     if not top.is_dir():
         raise OvnniError(f"There is no folder {top}. The public sets are {', '.join(PUBLIC)}.")
     files, findings = sorted(walk(top)), Findings()
@@ -67,14 +76,14 @@ def load(top: Path) -> AnomalySet:
             Path(m.stem.partition("_")[2].removesuffix("labels") + "leftImg8bit") for m in masks
         ]
     else:
-        return _checked(*_users_set(top), top, has_small_objects=False)
+        return _checked(*_users_set(top), top, False, jpeg_side)
     pairs: list[Pair] = []
     for mask, image in zip(masks, wanted, strict=True):
         if image in images:
             pairs.append((images[image], mask))
         else:
             findings.problems.append(f"The mask {mask} has no image named {image}.")
-    return _checked(split_of_pairs(pairs, coding), findings, top, has_small_objects)
+    return _checked(split_of_pairs(pairs, coding), findings, top, has_small_objects, jpeg_side)
 
 
 def _users_set(top: Path) -> tuple[Split, Findings]:
@@ -86,8 +95,10 @@ def _users_set(top: Path) -> tuple[Split, Findings]:
     return Split.joined(list(corpus.splits.values())).relabelled(labels), corpus.findings
 
 
-def _checked(split: Split, findings: Findings, top: Path, has_small_objects: bool) -> AnomalySet:
-    split = checked(split, findings)
+def _checked(
+    split: Split, findings: Findings, top: Path, has_small_objects: bool, jpeg_side: int | None
+) -> AnomalySet:
+    split = checked(split, findings, jpeg_side=jpeg_side)
     findings.raise_problems()
     if not any(findings.inspections[source].pixel_counts[0] for source in split.sources):
         raise OvnniError(f"No mask in {top} marks an anomaly.")

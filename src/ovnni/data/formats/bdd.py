@@ -8,8 +8,8 @@ from typing import TypeVar
 from ovnni.core.errors import OvnniError
 from ovnni.core.labels import VOID
 from ovnni.data.checks.files import Findings, in_threads_with_bar
+from ovnni.data.corpus import Corpus
 from ovnni.data.formats.masks import MaskCoding, Pair, pair_folders, split_of_pairs
-from ovnni.data.plan import Corpus
 from ovnni.data.splits.assembly import held_out_indices
 
 CLASSES = [
@@ -28,14 +28,14 @@ MASK_FOLDERS = {
 MASKS_WITHOUT_IMAGE = 6
 """The published archive has this many."""
 
-Sample = TypeVar("Sample")
+Frame = TypeVar("Frame")
 
 
 def anomaly_split(
-    samples: Iterable[tuple[Sample, str, Collection[int]]], held_out: Collection[int]
-) -> dict[str, list[Sample]]:
+    samples: Iterable[tuple[Frame, str, Collection[int]]], held_out: Collection[int]
+) -> dict[str, list[Frame]]:
     """From (sample, its official split, its labels): any with a held-out pixel moves to test."""
-    splits: dict[str, list[Sample]] = {"train": [], "val": [], "test": []}
+    splits: dict[str, list[Frame]] = {"train": [], "val": [], "test": []}
     for sample, official, labels in samples:
         splits["test" if any(label in held_out for label in labels) else official].append(sample)
     return splits

@@ -6,6 +6,7 @@ from pathlib import Path
 from ovnni.core.errors import OvnniError, check_choice
 from ovnni.core.labels import VOID
 from ovnni.data.checks.files import Findings
+from ovnni.data.corpus import Corpus
 from ovnni.data.formats.class_table import read_class_table
 from ovnni.data.formats.masks import (
     Colour,
@@ -16,7 +17,6 @@ from ovnni.data.formats.masks import (
     split_of_pairs,
 )
 from ovnni.data.images.listing import is_image, walk
-from ovnni.data.plan import Corpus
 
 GROUPS: dict[str, dict[str, Colour]] = {
     "sky": {"Sky": (128, 128, 128)},

@@ -10,8 +10,8 @@ import torch
 from torchvision.datasets import CIFAR10, CIFAR100, SVHN
 
 from ovnni.core.errors import OvnniError
+from ovnni.data.corpus import Corpus
 from ovnni.data.formats.download import Download, obtain
-from ovnni.data.plan import Corpus
 from ovnni.data.split import Split
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ovnni.core.errors import OvnniError
+from ovnni.data.corpus import Corpus
 from ovnni.data.formats.bdd import CLASSES
 from ovnni.data.formats.class_table import ClassRow
 from ovnni.data.formats.layout import role_of
@@ -10,7 +11,6 @@ from ovnni.data.formats.masked import Masked, Request, from_mask_files
 from ovnni.data.formats.masks import Pair, name_within
 from ovnni.data.formats.text_table import read_text
 from ovnni.data.images.listing import find_images, normalised_name, subfolders, walk
-from ovnni.data.plan import Corpus
 
 LABEL_IDS = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
 """Of the 19 evaluated classes, which BDD shares. The other values below 34 are void."""

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from ovnni.core.errors import OvnniError
 from ovnni.core.labels import OUTLIER, VOID
+from ovnni.data.corpus import Corpus, Policy
 from ovnni.data.images.decoding import pixels_of
 from ovnni.data.images.reading import as_tensor
-from ovnni.data.plan import Corpus
-from ovnni.data.split import Lazy, Split
+from ovnni.data.samples import DatasetReader, Samples
+from ovnni.data.split import Split
 
 VOID_VALUES = (255, -100)
 
@@ -29,15 +30,16 @@ class _Item:
 
 
 @dataclass(frozen=True)
-class _Items:
+class _Images(DatasetReader):
     dataset: Any
-    classes: int
+    channels: int = 3
+    """That a PIL image is read with. A tensor keeps its own."""
 
-    def image(self, item: _Item) -> Tensor:
+    def __call__(self, item: _Item) -> Tensor:
         sample = self.dataset[item.index]
         image = sample[0] if isinstance(sample, tuple | list) else sample
         if isinstance(image, Image.Image):
-            return as_tensor(pixels_of(image, 3))
+            return as_tensor(pixels_of(image, self.channels))
         image = torch.as_tensor(image)
         if image.ndim != 3 or not (image.dtype == torch.uint8 or image.is_floating_point()):
             raise OvnniError(
@@ -46,7 +48,13 @@ class _Items:
             )
         return image
 
-    def labels(self, item: _Item) -> Tensor:
+
+@dataclass(frozen=True)
+class _Labels:
+    dataset: Any
+    classes: int
+
+    def __call__(self, item: _Item) -> Tensor:
         label = np.asarray(self.dataset[item.index][1])
         if (label.ndim == 1 and label.size > 1) or (label != label.astype(np.int64)).any():
             raise OvnniError(
@@ -76,24 +84,26 @@ def from_datasets(
     random: they are digested and may be cached, so augment through the recipe."""
 
     def split(dataset: Any, role: str, labelled: bool = True) -> Split:
-        reader = _Items(dataset, len(classes))
+        read_labels = _Labels(dataset, len(classes))
         items = [_Item(role, index) for index in range(len(dataset))]
         if not items:
             raise OvnniError(f"The {role} data is empty.")
-        images = Lazy(reader.image, items)
+        images = Samples.of(_Images(dataset), items)
         if not labelled:
             return Split.of_outliers(images)
-        if reader.labels(items[0]).ndim:
-            return Split(images, Lazy(reader.labels, items))
-        return Split(images, torch.tensor([int(reader.labels(item)) for item in items]))
+        if read_labels(items[0]).ndim:
+            return Split(images, Samples.of(read_labels, items))
+        return Split(images, torch.tensor([int(read_labels(item)) for item in items]))
 
     return Corpus(
         name,
-        [str(each) for each in classes],
+        list(map(str, classes)),
         split(train, "training"),
         None if validation is None else split(validation, "validation"),
         None if test is None else split(test, "test"),
-        {key: split(dataset, key, labelled=False) for key, dataset in (outliers or {}).items()},
-        is_users=True,
-        finds_near_copies=near_copies,
+        {
+            key: split(dataset, f"'{key}'", labelled=False)
+            for key, dataset in (outliers or {}).items()
+        },
+        policy=Policy.for_own_data(near_copies),
     )

@@ -2,7 +2,7 @@
 
 import torch
 
-from ovnni.data.plan import Corpus
+from ovnni.data.corpus import Corpus
 from ovnni.data.split import Split
 
 

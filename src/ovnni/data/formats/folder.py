@@ -9,6 +9,7 @@ import torch
 
 from ovnni.core.errors import OvnniError
 from ovnni.data.checks.files import Findings, some_of
+from ovnni.data.corpus import Corpus
 from ovnni.data.formats.label_table import find_label_tables, read_label_tables
 from ovnni.data.formats.layout import (
     MASK_FOLDERS,
@@ -18,9 +19,9 @@ from ovnni.data.formats.layout import (
     by_role,
     images_and_masks,
     outlier_folders,
+    own_corpus,
     role_of,
     unplaced_error,
-    users_corpus,
 )
 from ovnni.data.formats.masks import read_mask_file
 from ovnni.data.images.listing import (
@@ -31,8 +32,8 @@ from ovnni.data.images.listing import (
     normalised_name,
     subfolders,
 )
-from ovnni.data.plan import Corpus
-from ovnni.data.split import Split, image_files
+from ovnni.data.samples import image_files
+from ovnni.data.split import Split
 
 Files = dict[str, dict[str, list[Path]]]
 """By split, and then by class."""
@@ -52,10 +53,9 @@ def load(
         top, labels = top.parent, top.name
     outlier_sets = outlier_folders(outliers)
     excluded = {folder.resolve() for folder in outlier_sets.values()}
-    group_names = []
+    groups: dict[Path, str] = {}
     if tables := find_label_tables(top, labels):
         files, groups = read_label_tables(tables, top, excluded, findings)
-        group_names.append(groups)
     else:
         parents = _split_folders(top, excluded, findings)
         files = {role: _by_class(parent, excluded, findings) for role, parent in parents.items()}
@@ -66,18 +66,8 @@ def load(
             )
     files = _with_one_spelling(files)
     classes = sorted({name for by_class in files.values() for name in by_class})
-    splits = {role: _split(by_class, classes) for role, by_class in files.items()}
-    return users_corpus(
-        top,
-        classes,
-        splits,
-        findings,
-        outlier_sets,
-        group,
-        development,
-        group_names=group_names,
-        finds_near_copies=near_copies,
-    )
+    splits = {role: _split(by_class, classes).in_groups(groups) for role, by_class in files.items()}
+    return own_corpus(top, classes, splits, findings, outlier_sets, group, near_copies, development)
 
 
 def _split_folders(top: Path, excluded: Collection[Path], findings: Findings) -> dict[str, Path]:

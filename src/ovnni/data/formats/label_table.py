@@ -49,7 +49,7 @@ MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
 
 
 @dataclass(frozen=True)
-class Row:
+class LabelRow:
     where: str
     file: str
     label: str
@@ -116,7 +116,7 @@ def read_label_tables(
     return {role: by_class for role, by_class in files.items() if by_class}, groups
 
 
-def _rows(table: Path) -> Iterator[Row]:
+def _rows(table: Path) -> Iterator[LabelRow]:
     text = read_text(table)
     for delimiter in DELIMITERS:
         lines = lines_of(table, text, delimiter)
@@ -144,7 +144,9 @@ def _columns(heading: Sequence[str]) -> dict[str, int]:
     }
 
 
-def _row(where: str, cells: Sequence[str], columns: dict[str, int], table_role: str | None) -> Row:
+def _row(
+    where: str, cells: Sequence[str], columns: dict[str, int], table_role: str | None
+) -> LabelRow:
     def cell(kind: str) -> str:
         column = columns.get(kind, len(cells))
         text = normalised_name(cells[column]) if column < len(cells) else ""
@@ -154,7 +156,7 @@ def _row(where: str, cells: Sequence[str], columns: dict[str, int], table_role: 
     role = table_role or "train" if written.lower() in MISSING else role_of(written)
     if role is None:
         raise OvnniError(f"{where}: the split '{written}' is none of train, val and test.")
-    return Row(where, cell("file"), cell("label"), role, cell("group"))
+    return LabelRow(where, cell("file"), cell("label"), role, cell("group"))
 
 
 def _spellings(labels: Sequence[str], findings: Findings) -> dict[str, str]:

@@ -12,7 +12,8 @@ from ovnni.data.formats.masked import USUAL_VOID, Masked, Request, class_names, 
 from ovnni.data.formats.masks import MaskCoding
 from ovnni.data.formats.text_table import read_text
 from ovnni.data.images.listing import normalised_name, walk
-from ovnni.data.split import Lazy, Split, image_files
+from ovnni.data.samples import Samples, image_files
+from ovnni.data.split import Split
 
 NAMES = "label_names.txt"
 
@@ -32,7 +33,7 @@ def read(request: Request) -> Masked | None:
             each for each, named in zip(folders, roles, strict=True) if (named or "train") == role
         ]
         if chosen:
-            masks = Lazy(
+            masks = Samples.of(
                 partial(_read_mask, classes, names_in), [each / "label.png" for each in chosen]
             )
             splits[role] = Split(image_files([each / "img.png" for each in chosen]), masks)

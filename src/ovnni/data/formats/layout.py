@@ -7,10 +7,11 @@ from typing import Any
 
 from ovnni.core.errors import OvnniError
 from ovnni.data.checks.files import Findings
+from ovnni.data.corpus import Corpus, Policy
 from ovnni.data.images.listing import find_images, normalised_name, subfolders
-from ovnni.data.plan import Corpus
-from ovnni.data.split import Split, image_files
-from ovnni.data.splits.groups import group_names
+from ovnni.data.samples import image_files
+from ovnni.data.split import Split
+from ovnni.data.splits.groups import groups_by_pattern, path_below
 
 SPLIT_NAMES = {
     "train": ("train", "training"),
@@ -73,14 +74,16 @@ def outlier_folders(outliers: OutlierFolders) -> dict[str, Path]:
     return named
 
 
-def users_corpus(
+def own_corpus(
     root: Path,
     classes: Sequence[str],
     splits: Mapping[str, Split],
     findings: Findings,
     outliers: Mapping[str, Path],
     group: str | None,
+    near_copies: bool,
     development: bool,
+    provenance: Mapping[str, Any] | None = None,
     **details: Any,
 ) -> Corpus:
     if "train" not in splits:
@@ -90,7 +93,14 @@ def users_corpus(
             "dataset.outliers are test data, so tuning leaves them unread. Use dataset.held_out."
         )
         outliers = {}
-    corpus = Corpus(
+    if group is not None:
+        paths = [path for split in splits.values() for path in split.sources]
+        names = groups_by_pattern(group, root, paths)
+        if paths and not names:
+            example = path_below(paths[-1], root)
+            raise OvnniError(f"dataset.group='{group}' matches no path. They look like {example}.")
+        splits = {role: split.in_groups(names) for role, split in splits.items()}
+    return Corpus(
         normalised_name(root.resolve().name),
         classes,
         splits["train"],
@@ -101,10 +111,7 @@ def users_corpus(
             for name, folder in outliers.items()
         },
         findings=findings,
-        is_users=True,
+        policy=Policy.for_own_data(near_copies),
+        provenance={**(provenance or {}), **({} if group is None else {"group": str(group)})},
         **details,
     )
-    if group is not None:
-        paths = [path for split in splits.values() for path in split.sources]
-        corpus.group_names.append(group_names(group, root, paths))
-    return corpus

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from ovnni.core.errors import OvnniError
+from ovnni.data.corpus import Corpus
 from ovnni.data.formats import cityscapes, coco, labelme, voc, yolo
 from ovnni.data.formats.class_table import ClassRow
 from ovnni.data.formats.layout import (
@@ -14,17 +15,20 @@ from ovnni.data.formats.layout import (
     images_and_masks,
     named_folder,
     outlier_folders,
+    own_corpus,
     role_of,
     unplaced_error,
-    users_corpus,
 )
 from ovnni.data.formats.masked import Classes, Masked, Request, Void, class_rows, from_mask_files
 from ovnni.data.formats.masks import pair_folders
 from ovnni.data.images.listing import contents, has_images, is_image, subfolders
-from ovnni.data.plan import Corpus
 
 Folders = dict[str, tuple[Path, Path]]
 """Each split's images and masks."""
+
+
+class NoMasksError(OvnniError):
+    """The folder is in none of the layouts."""
 
 
 def load(
@@ -46,19 +50,19 @@ def load(
     readers = voc.read, cityscapes.read, labelme.read, _read_folders, yolo.read, coco.read
     masked = next(filter(None, (read(request) for read in readers)), None)
     if not masked:
-        raise OvnniError(
+        raise NoMasksError(
             f"{request.top} needs images/ and masks/ folders, or train/ with those inside. Exports "
             "as Pascal VOC, CVAT masks, labelme masks, COCO, YOLO and Cityscapes work as they are."
         )
-    return users_corpus(
+    return own_corpus(
         request.top,
         masked.classes,
         masked.splits,
         request.findings,
         outlier_sets,
         group,
+        near_copies,
         development,
-        finds_near_copies=near_copies,
         stored_as=masked.stored_as,
         doubts=masked.doubts,
         provenance={

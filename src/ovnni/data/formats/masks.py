@@ -17,7 +17,8 @@ from ovnni.core.labels import VOID
 from ovnni.data.checks.files import Findings, some_of
 from ovnni.data.images.decoding import has_deep_colours, opened, upright
 from ovnni.data.images.listing import find_images, normalised_name
-from ovnni.data.split import Lazy, Split, image_files
+from ovnni.data.samples import Samples, image_files
+from ovnni.data.split import Split
 
 Colour = tuple[int, int, int]
 Pair = tuple[Path, Path]
@@ -235,4 +236,4 @@ def split_of_pairs(
     pairs: Sequence[Pair], coding: MaskCoding, *, ignore_alpha: bool = False
 ) -> Split:
     images, masks = [image for image, _ in pairs], [mask for _, mask in pairs]
-    return Split(image_files(images, ignore_alpha=ignore_alpha), Lazy(coding.read, masks))
+    return Split(image_files(images, ignore_alpha=ignore_alpha), Samples.of(coding.read, masks))

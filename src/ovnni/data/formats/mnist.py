@@ -8,11 +8,12 @@ from torchvision import datasets
 
 from ovnni.core.errors import OvnniError, check_choice
 from ovnni.data.checks.files import Findings, checked
+from ovnni.data.corpus import Corpus
 from ovnni.data.formats import constructed
 from ovnni.data.formats.download import Download, obtain
 from ovnni.data.images.listing import find_images
-from ovnni.data.plan import Corpus
-from ovnni.data.split import Split, image_files
+from ovnni.data.samples import image_files
+from ovnni.data.split import Split
 
 IDX_SETS = {"mnist": datasets.MNIST, "fashion_mnist": datasets.FashionMNIST}
 NOTMNIST = Download(

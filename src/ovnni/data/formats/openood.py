@@ -8,10 +8,11 @@ from torch import Tensor
 from torchvision.transforms.v2 import functional as T
 
 from ovnni.core.errors import OvnniError, check_choice
+from ovnni.data.corpus import Corpus
 from ovnni.data.formats.text_table import read_text
 from ovnni.data.images.reading import read_image
-from ovnni.data.plan import Corpus
-from ovnni.data.split import Lazy, Split
+from ovnni.data.samples import Samples
+from ovnni.data.split import Split
 
 CIFAR_FAR = ["mnist", "svhn", "texture", "places365"]
 IMAGENET = {"near": ["ssb_hard", "ninco"], "far": ["inaturalist", "textures", "openimage_o"]}
@@ -43,7 +44,7 @@ def load(root: str, benchmark: str, development: bool = False) -> Corpus:
     def listed(role: str, name: str) -> Split:
         images = "images_classic" if is_small or name == "textures" else "images_largescale"
         paths, labels = _read_list(lists / f"{role}_{name}.txt", top / images)
-        return Split(Lazy(read, paths), torch.tensor(labels))
+        return Split(Samples.of(read, paths), torch.tensor(labels))
 
     train, validation, test = (listed(role, benchmark) for role in ("train", "val", "test"))
     count = int(train.strata.max()) + 1

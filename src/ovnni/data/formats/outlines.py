@@ -14,7 +14,8 @@ from torch import Tensor
 from ovnni.core.errors import FileError, check_choice
 from ovnni.data.formats.masked import Masked, Request, class_names, label_of
 from ovnni.data.images.decoding import MAX_PIXELS
-from ovnni.data.split import Lazy, Split, image_files
+from ovnni.data.samples import Samples, image_files
+from ovnni.data.split import Split
 
 DENSE_SHARE = 0.85
 """Where objects cover more of the pixels than this, the rest are gaps and not a background."""
@@ -76,7 +77,7 @@ def from_drawings(
     )
     draw = partial(_drawn, classes, label_of(background, classes))
     splits = {
-        role: Split(image_files([each.image for each in listed]), Lazy(draw, list(listed)))
+        role: Split(image_files([each.image for each in listed]), Samples.of(draw, list(listed)))
         for role, listed in drawings.items()
     }
     return Masked(classes, splits)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from ovnni.core.labels import OUTLIER
 from ovnni.data.checks.files import Findings
+from ovnni.data.corpus import Corpus
 from ovnni.data.formats.download import Download, obtain
 from ovnni.data.formats.masks import MaskCoding, pair_folders, split_of_pairs
-from ovnni.data.plan import Corpus
 from ovnni.data.split import Split
 
 CLASSES = [

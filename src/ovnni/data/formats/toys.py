@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ovnni.core.preprocessing import PIXEL_SCALES, Preprocessing
-from ovnni.data.plan import DataPlan
+from ovnni.data.plan import DataPlan, TrainingData
 from ovnni.data.split import Split
 
 COPIES = 100
@@ -27,6 +27,19 @@ def curve() -> DataPlan:
 def _toy(name: str, classes: tuple[str, ...], points: Tensor, labels: Tensor) -> DataPlan:
     once = Split(points[..., None, None], labels)
     train = once[torch.arange(len(once)).repeat(COPIES)]
-    nothing = once[torch.arange(0)]
-    preprocessing = Preprocessing(points.shape[1], (1, 1), *PIXEL_SCALES["unit"])
-    return DataPlan(name, classes, train, nothing, nothing, once, {}, preprocessing, is_points=True)
+    nothing = once.emptied()
+    return DataPlan(
+        name=name,
+        classes=classes,
+        preprocessing=Preprocessing(points.shape[1], (1, 1), *PIXEL_SCALES["unit"]),
+        train=train,
+        validation=nothing,
+        calibration=nothing,
+        test=nothing,
+        is_points=True,
+    )
+
+
+def points_of(data: TrainingData) -> Split:
+    """Each of a toy problem's points once."""
+    return data.train[torch.arange(len(data.train) // COPIES)]

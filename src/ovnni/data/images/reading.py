@@ -21,7 +21,7 @@ def read_image(path: Path, channels: int = 3) -> Tensor:
 
 @dataclass(frozen=True)
 class ImageReader:
-    """For a `Lazy` of paths."""
+    """Reads the samples that are files."""
 
     channels: int = 3
     ignore_alpha: bool = False

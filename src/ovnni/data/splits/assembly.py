@@ -1,4 +1,4 @@
-"""From a corpus to a benchmark: check, group, split, and hold classes out."""
+"""From a corpus to a data plan: check, group, split, and hold classes out."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,7 +9,7 @@ from statistics import median
 import torch
 
 from ovnni.core.errors import OvnniError, check_choice
-from ovnni.core.labels import OUTLIER, is_known
+from ovnni.core.labels import OUTLIER
 from ovnni.core.preprocessing import PIXEL_SCALES, Preprocessing
 from ovnni.data.checks.census import absent_classes, census_of
 from ovnni.data.checks.files import Findings, checked, some_of
@@ -20,14 +20,15 @@ from ovnni.data.checks.fitness import (
     note_turned_images,
 )
 from ovnni.data.checks.near_copies import Thumbnails
+from ovnni.data.corpus import Corpus, DataSettings
 from ovnni.data.images.listing import normalised_name
-from ovnni.data.plan import HELD_OUT, Corpus, DataPlan, DataSettings
+from ovnni.data.plan import HELD_OUT, DataPlan
 from ovnni.data.split import Split
-from ovnni.data.splits.drawing import four_splits, indices_by_class
-from ovnni.data.splits.groups import with_groups, without_copies
+from ovnni.data.splits.drawing import Splits, four_splits, indices_by_class
+from ovnni.data.splits.groups import each_on_its_own, with_groups, without_copies
 
 PATCH = 14
-"""DINOv2's."""
+"""DINOv2's. For a network with larger patches, a run rounds the sides again."""
 MAX_ASPECT = 8
 
 
@@ -56,43 +57,54 @@ def assemble(corpus: Corpus, settings: DataSettings) -> DataPlan:
     original, has_test = corpus, corpus.test is not None
     corpus = usable_part(corpus, settings, _jpeg_side(corpus, settings))
     if not corpus.findings.faults:  # Or it would only count the files that were just refused.
-        check_sizes(corpus, known, has_test)
+        check_sizes(corpus, known, has_test, settings.development)
         check_doubtful_classes(corpus)
     check_outliers(corpus, known)
     note_turned_images(corpus)
     corpus.findings.raise_problems()
 
     if has_test and settings.development:
-        corpus = replace(corpus, test=corpus.train[torch.arange(0)])
-    splits = four_splits(corpus, settings.split_seed)
+        corpus = replace(corpus, test=corpus.train.emptied())
+    splits = four_splits(corpus, settings)
+    _check_drawn(splits)
     new_labels = [known.index(j) if j in known else OUTLIER for j in range(len(corpus.classes))]
     train, validation, calibration, test = (split.relabelled(new_labels) for split in splits)
-    if settings.development:
-        test = Split.joined([validation, calibration])
-    train = _known_images(train)
-    benchmark = DataPlan(
-        corpus.name,
-        tuple(corpus.classes[index] for index in known),
-        train,
-        _known_images(validation),
-        _known_images(calibration),
-        test,
-        corpus.outliers,
-        _preprocessing(corpus, train, settings),
-        replace(settings, held_out=[corpus.classes[index] for index in held_out]),
+    train = train.of_known_classes()
+    preprocessing = _preprocessing(corpus, train, settings)
+    census = census_of(replace(original, findings=corpus.findings), splits._asdict(), held_out)
+    return DataPlan(
+        name=corpus.name,
+        classes=tuple(corpus.classes[index] for index in known),
+        preprocessing=preprocessing,
+        train=train,
+        validation=validation.of_known_classes(),
+        calibration=calibration.of_known_classes(),
+        test=test,
+        outliers=corpus.outliers,
         has_held_out=bool(held_out) or corpus.has_outlier_labels,
-        census=census_of(corpus, splits, original, held_out),
         outlier_families=corpus.outlier_families,
+        settings=replace(settings, held_out=[corpus.classes[index] for index in held_out]),
+        policy=corpus.policy,
+        notes=[*corpus.findings.notes, *absent_classes(census, known)],
+        census=census,
+        provenance=corpus.provenance,
     )
-    benchmark.notes.extend([*corpus.findings.notes, *absent_classes(benchmark)])
-    return benchmark
+
+
+def _check_drawn(splits: Splits) -> None:
+    for role in ("calibration", "test"):
+        if not len(getattr(splits, role)):
+            raise OvnniError(
+                f"No group of related images can be spared for the {role} split: each is needed "
+                "to train some class. Add images of other objects."
+            )
 
 
 def usable_part(corpus: Corpus, settings: DataSettings, jpeg_side: int | None) -> Corpus:
     """Less unreadable files and copies, and with the groups of related images."""
     findings = corpus.findings.copy()
     with closing(Thumbnails()) as thumbnails:
-        compared = thumbnails if corpus.is_users and corpus.finds_near_copies else None
+        compared = thumbnails if corpus.policy.finds_near_copies else None
 
         def usable(split: Split | None, thumbnails: Thumbnails | None = compared) -> Split | None:
             if split is None:
@@ -108,12 +120,14 @@ def usable_part(corpus: Corpus, settings: DataSettings, jpeg_side: int | None) -
             findings=findings,
         )
         corpus = without_copies(corpus)
-        return with_groups(corpus, compared) if corpus.is_users else corpus
+        if corpus.policy.groups_related_images:
+            return with_groups(corpus, compared)
+        return each_on_its_own(corpus)
 
 
 def _jpeg_side(corpus: Corpus, settings: DataSettings) -> int | None:
     """Twice the input's side, which leaves the resize enough to average."""
-    if not corpus.is_users or settings.size is None:
+    if not corpus.policy.reduces_jpegs or settings.size is None:
         return None
     return 2 * (settings.size if isinstance(settings.size, int) else max(settings.size))
 
@@ -127,8 +141,8 @@ def _thinned(split: Split, limit: int | None) -> Split:
     if limit is None or len(split) <= limit:
         return split
     strata = indices_by_class(split)
-    each = max(4, ceil(limit / len(strata)))
-    kept = [s[torch.linspace(0, len(s) - 1, min(each, len(s))).long()] for s in strata]
+    quota = max(4, ceil(limit / len(strata)))
+    kept = [rows[torch.linspace(0, len(rows) - 1, min(quota, len(rows))).long()] for rows in strata]
     return split[torch.cat(kept).sort().values]
 
 
@@ -143,7 +157,7 @@ def _preprocessing(corpus: Corpus, train: Split, settings: DataSettings) -> Prep
     if isinstance(settings.size, int):
         inspections = filter(None, map(corpus.findings.inspections.get, train.sources))
         aspect = median(
-            [each.shape[2] / each.shape[1] for each in inspections] or [size[1] / size[0]]
+            [found.shape[2] / found.shape[1] for found in inspections] or [size[1] / size[0]]
         )
         height, width = _in_shape(settings.size, aspect)
     else:
@@ -169,9 +183,9 @@ def _levels(train: Split, findings: Findings) -> tuple[int, int] | None:
     """One range for all images of more than 8 bits, since how bright an image is can be signal: all
     levels of their bit depth if they use a fair part of it, and else only those that they use."""
     inspections = filter(None, map(findings.inspections.get, train.sources))
-    ranges = [each.levels for each in inspections if each.levels]
+    ranges = [found.levels for found in inspections if found.levels]
     if not ranges:
-        if deep := [source for source, each in findings.inspections.items() if each.levels]:
+        if deep := [source for source, found in findings.inspections.items() if found.levels]:
             raise OvnniError(
                 "No training image has more than 8 bits, so there is no range for those that do: "
                 f"{some_of(deep)}."
@@ -185,8 +199,3 @@ def _levels(train: Split, findings: Findings) -> tuple[int, int] | None:
         f"Images of more than 8 bits are read with {black} as black and {white} as white."
     )
     return black, white
-
-
-def _known_images(split: Split) -> Split:
-    """Held-out images leave altogether: even with no loss they would move BatchNorm."""
-    return split[is_known(split.strata).nonzero()[:, 0]]

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from ovnni.core.seeds import derive_seed, generator
+from ovnni.data.corpus import Corpus, DataSettings
 from ovnni.data.images.listing import normalised_name
-from ovnni.data.plan import Corpus
 from ovnni.data.split import Split
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.2
-"""Of the training images, half of it for calibration, and about MAX_VALIDATION images at most."""
-MAX_VALIDATION = 5000
+"""Of the training images, half of it for calibration, and about MAX_HELD_BACK images at most."""
+MAX_HELD_BACK = 5000
 
 
 class Splits(NamedTuple):
@@ -26,42 +26,54 @@ class Splits(NamedTuple):
     test: Split
 
 
-def four_splits(corpus: Corpus, seed: int) -> Splits:
-    return _by_name(corpus, seed) if corpus.is_users else _by_position(corpus, seed)
-
-
-def _by_name(corpus: Corpus, seed: int) -> Splits:
-    """Each group's side follows from its own name, so other images can come and go."""
+def four_splits(corpus: Corpus, settings: DataSettings) -> Splits:
+    """For development, the test images are set aside, and others take their place."""
     train, validation, test = corpus.train, corpus.validation, corpus.test
+    by_name, seed = corpus.policy.splits_by_name, settings.split_seed
 
-    def divided(
-        split: Split, share: float, purpose: str, least: int, left: int
-    ) -> tuple[Split, Split]:
-        taken = _drawn_groups(split, corpus, share, (purpose, seed), least, left)
-        return _parted(split, taken)
+    def drawn(split: Split, share: float, role: str, least: int, left: int) -> tuple[Split, Split]:
+        if by_name:
+            return _parted(split, _drawn_groups(split, corpus, share, (role, seed), least, left))
+        return _seeded_share(split, share, least, seed)
 
+    def capped(share: float) -> float:
+        """By halves for names, so that the share seldom changes as a data set grows."""
+        excess = share * len(train) / MAX_HELD_BACK
+        if by_name:
+            return share / 2 ** max(0, ceil(log2(excess)))
+        return min(share, MAX_HELD_BACK / len(train))
+
+    to_keep = 1 if validation is not None else 3  # Groups, to train, validate and calibrate on.
     if test is None:
-        test, train = divided(train, TEST_SHARE, "test", 1, 3 if validation is None else 1)
+        test, train = drawn(train, TEST_SHARE, "test", 1, to_keep + settings.development)
+    if settings.development and validation and len(validation.group_numbers.unique()) > 3:
+        test, validation = drawn(validation, 0.5, "development", 1, 1)
+    elif settings.development:
+        test, train = drawn(train, capped(TEST_SHARE), "development", 1, to_keep)
     if validation is None:
-        halvings = max(0, ceil(log2(VALIDATION_SHARE * len(train) / MAX_VALIDATION)))
-        validation, train = divided(train, VALIDATION_SHARE / 2**halvings, "validation", 2, 1)
-    taken = _drawn_groups(validation, corpus, 0.5, ("calibration", seed), 0, 0)
-    if taken.all() or not taken.any():
-        groups = validation.group_numbers
-        taken = (
-            groups == groups[0]
-            if (groups != groups[0]).any()
-            else torch.arange(len(groups)) % 2 == 0
-        )
-    calibration, validation = _parted(validation, taken)
+        validation, train = drawn(train, capped(VALIDATION_SHARE), "validation", 2, 1)
+    if by_name:
+        calibration, validation = _halves_by_name(validation, corpus, seed)
+    else:
+        alternating = torch.cat(_shuffled(validation, seed))
+        validation, calibration = (validation[alternating[n::2].sort().values] for n in (0, 1))
     return Splits(train, validation, calibration, test)
+
+
+def _halves_by_name(split: Split, corpus: Corpus, seed: int) -> tuple[Split, Split]:
+    """A class of two groups or more is in both. A single group goes to the first."""
+    taken = _drawn_groups(split, corpus, 0.5, ("calibration", seed), 1, 1)
+    if not taken.any():
+        taken = torch.isin(split.group_numbers, split.group_numbers.unique()[::2])
+    return _parted(split, taken)
 
 
 def _drawn_groups(
     split: Split, corpus: Corpus, share: float, stream: tuple[object, ...], least: int, left: int
 ) -> Tensor:
-    """Which images are in groups whose draw is below `share`. So that small classes reach every
-    split, each gives at least `least` groups and keeps at least `left`."""
+    """Which images are in groups whose draw is below `share`. A group's draw follows from its own
+    name, so other images can come and go. So that small classes reach every split, each gives at
+    least `least` groups and keeps at least `left`."""
     groups, strata = split.group_numbers.tolist(), split.strata.tolist()
     names: dict[int, str] = {}
     groups_of_class = defaultdict(set)
@@ -92,19 +104,6 @@ def _names(split: Split, corpus: Corpus) -> list[str]:
     ]
 
 
-def _by_position(corpus: Corpus, seed: int) -> Splits:
-    """For the public data sets, which do not change: exact shares of each class."""
-    train, validation, test = corpus.train, corpus.validation, corpus.test
-    if test is None:
-        test, train = _seeded_share(train, TEST_SHARE, 1, seed)
-    if validation is None:
-        share = min(VALIDATION_SHARE, MAX_VALIDATION / len(train))
-        validation, train = _seeded_share(train, share, 2, seed)
-    alternating = torch.cat(_shuffled(validation, seed))
-    halves = [validation[alternating[start::2].sort().values] for start in (0, 1)]
-    return Splits(train, halves[0], halves[1], test)
-
-
 def fold_numbers(split: Split, folds: int) -> Tensor:
     """Each image's fold. A group stays whole, and each class's groups are dealt out in turn."""
     groups = split.group_numbers.tolist()
@@ -121,7 +120,7 @@ def indices_by_class(split: Split) -> list[Tensor]:
 
 def _shuffled(split: Split, seed: int) -> list[Tensor]:
     order = generator("split", seed)
-    return [each[torch.randperm(len(each), generator=order)] for each in indices_by_class(split)]
+    return [rows[torch.randperm(len(rows), generator=order)] for rows in indices_by_class(split)]
 
 
 def _seeded_share(split: Split, share: float, at_least: int, seed: int) -> tuple[Split, Split]:
@@ -132,4 +131,4 @@ def _seeded_share(split: Split, share: float, at_least: int, seed: int) -> tuple
 
 
 def _parted(split: Split, taken: Tensor) -> tuple[Split, Split]:
-    return split[taken.nonzero()[:, 0]], split[(~taken).nonzero()[:, 0]]
+    return split.where(taken), split.where(~taken)

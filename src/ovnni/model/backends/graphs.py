@@ -6,7 +6,6 @@ They are apart because the trunk may run in bf16, and distances must not.
 import json
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, TypeVar
 
@@ -22,15 +21,6 @@ from ovnni.model.predictor import Predictor
 from ovnni.networks.network import Memo, Network, Outputs, network_uses, remembering
 
 Module = TypeVar("Module", bound=nn.Module)
-
-
-@dataclass(frozen=True)
-class Graphs:
-    trunk: bytes
-    """Its weights are those in the model's own trunk file."""
-    scoring: bytes
-    rule_digest: str
-    """Of the weights and settings that they were traced from."""
 
 
 def on_cpu(module: Module) -> Module:
@@ -65,7 +55,7 @@ def fast_trunk(predictor: Predictor) -> Network | None:
     """The one encoder that all of a classifier's networks stand on, if it may run in bf16."""
     roots = [network for network in network_uses([predictor]) if not network.trunk]
     rules = [rule for rule in predictor.modules() if isinstance(rule, Rule)]
-    if predictor.is_segmentation or len(roots) != 1 or any(rule.reads_pixels for rule in rules):
+    if len(roots) != 1 or any(rule.reads_pixels for rule in rules):
         return None
     return roots[0] if getattr(roots[0].body, "mixed_precision", False) else None
 
@@ -129,14 +119,14 @@ def trunk_graph(trunk: Network, preprocessing: Preprocessing, weights_file: byte
     return _serialised(program)
 
 
-def scoring_graph(predictor: Predictor) -> bytes:
+def scoring_graph(predictor: Predictor, method: str) -> bytes:
     predictor = on_cpu(predictor)
     trunk = fast_trunk(predictor)
     assert trunk
     features = trunk.body(torch.zeros(1, *predictor.preprocessing.shape))
     names = ["features", "log_scores", "certainty", "confidence"]
     return _serialised(
-        traced(_Scoring(predictor.rule, trunk), features, names, predictor.method, optimize=False)
+        traced(_Scoring(predictor.rule, trunk), features, names, method, optimize=False)
     )
 
 

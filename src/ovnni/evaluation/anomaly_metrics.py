@@ -1,49 +1,46 @@
-"""Scores a set whose masks say only known or not: its anomalies against its own known pixels."""
+"""The callback for a set whose masks say only known or not: its anomalies against its own known
+pixels."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from typing import IO
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
 
 import numpy as np
 import torch
+from lightning import Callback, Trainer
 from torch import Tensor
 
 from ovnni.core.labels import OUTLIER, VOID
 from ovnni.core.prediction import resize_maps
 from ovnni.data.formats.anomalies import AnomalySet
 from ovnni.data.split import Split
-from ovnni.evaluation.intervals import Row, interval_of, resamples
+from ovnni.evaluation.intervals import interval_of, resamples
 from ovnni.evaluation.records import Spread
-from ovnni.features.runner import Runner, in_chunks
 from ovnni.metrics.components import ANOMALIES, OBSTACLES, component_metrics, component_scores
 from ovnni.metrics.detection import detection_metrics
 from ovnni.metrics.undefined import ratio
-from ovnni.model.predictor import Predictor, by_preprocessing
+from ovnni.model.calibration import Calibration
+from ovnni.model.model import Model
 
 LEVELS, COARSE_LEVELS = 2**16, 2**10
 """For the figures, and for their resamples."""
 
 
-def evaluate_anomalies(
-    predictors: Mapping[str, Predictor], name: str, data: AnomalySet, runner: Runner, bootstrap: int
-) -> list[Row]:
+class AnomalyMetrics(Callback):
     """Components need the threshold of the whole set, so the maps wait in a file meanwhile."""
-    split = data.split
-    with ExitStack() as stack, torch.no_grad():
-        files = {method: stack.enter_context(tempfile.TemporaryFile()) for method in predictors}
-        for preprocessing, group in by_preprocessing(predictors).items():
-            batches = runner.batches(split, preprocessing, group.values())
-            for batch in runner.progress.track(batches, name, len(in_chunks(split, preprocessing))):
-                with batch.sharing():
-                    for method, each in group.items():
-                        for one in each.rule.finite_scores(batch.inputs, method).certainty.cpu():
-                            np.save(files[method], one.numpy())
-        return [
-            Row(method, name, metric, *values)
-            for method, file in files.items()
-            for metric, values in _measured(file, predictors[method], data, bootstrap).items()
-        ]
+
+    def __init__(self, name: str, model: Model, data: AnomalySet) -> None:
+        self.name, self.calibration, self.data = name, model.calibration, data
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def on_test_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
+        for certainty in outputs[self.name].certainty.cpu():
+            np.save(self.file, certainty.numpy())
+
+    def compute(self, bootstrap: int) -> dict[str, Sequence[float]]:
+        """Each metric's value and interval."""
+        with self.file:
+            return _measured(self.file, self.calibration, self.data, bootstrap)
 
 
 def _maps(file: IO[bytes], split: Split) -> Iterator[tuple[Tensor, np.ndarray]]:
@@ -64,12 +61,12 @@ def _levels(certainty: Tensor, spread: Spread) -> np.ndarray:
 
 
 def _measured(
-    file: IO[bytes], predictor: Predictor, data: AnomalySet, bootstrap: int
+    file: IO[bytes], calibration: Calibration, data: AnomalySet, bootstrap: int
 ) -> dict[str, Sequence[float]]:
-    spread, totals = Spread.of(predictor), np.zeros((2, LEVELS), np.int64)
+    spread, totals = Spread.of(calibration), np.zeros((2, LEVELS), np.int64)
     coarse, kept = [], []
     for certainty, mask in _maps(file, data.split):
-        levels, is_kept = _levels(certainty, spread), (certainty >= predictor.threshold).numpy()
+        levels, is_kept = _levels(certainty, spread), (certainty >= calibration.threshold).numpy()
         kinds = (mask != OUTLIER) & (mask != VOID), mask == OUTLIER
         counts = np.stack([np.bincount(levels[kind], minlength=LEVELS) for kind in kinds])
         totals += counts
@@ -99,11 +96,11 @@ def _measured(
 
     everything, by_image = np.arange(len(coarse)), np.stack(coarse)
     drawn = [
-        measures(each, by_image[each].sum(0))
-        for each in resamples(np.zeros_like(everything), everything, bootstrap)
+        measures(images, by_image[images].sum(0))
+        for images in resamples(np.zeros_like(everything), everything, bootstrap)
     ]
     measured: dict[str, Sequence[float]] = {}
     for metric, value in measures(everything, totals).items():
-        rough, *bounds = interval_of([each[metric] for each in drawn])
+        rough, *bounds = interval_of([resample[metric] for resample in drawn])
         measured[metric] = value, *np.clip(np.add(bounds, value - rough), 0, 1).tolist()
     return measured
