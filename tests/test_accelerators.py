@@ -171,11 +171,11 @@ def test_scoring_a_batch_of_masks_waits_for_the_gpu_as_often_as_scoring_two(monk
 
 
 @needs_cuda
-def test_scoring_a_photos_mask_takes_bounded_gpu_memory():
+def test_scoring_a_batch_of_photos_takes_bounded_gpu_memory():
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    scored_masks.evaluated("cuda", [(3000, 4000)] * 2)
-    assert torch.cuda.max_memory_allocated() - before < 2**30
+    scored_masks.evaluated("cuda", [(3000, 4000)] * 8)
+    assert torch.cuda.max_memory_allocated() - before < 2 * 2**30
 
 
 @needs_accelerator
