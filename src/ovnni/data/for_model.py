@@ -72,6 +72,7 @@ def unlabelled(root: Path, preprocessing: Preprocessing, findings: Findings) -> 
     """The readable images at any depth, with the label 0."""
     files = _with_one_label(find_images(root, findings.notes), preprocessing.channels)
     split = checked(files, findings, jpeg_side=preprocessing.jpeg_side)
+    findings.check_depths(preprocessing.levels)
     findings.raise_problems()
     if not len(split):
         raise OvnniError(f"Found no readable image in {root}.")
@@ -119,6 +120,7 @@ def scoring_plan(
         outliers={name: _with_channels(split, channels) for name, split in corpus.outliers.items()},
     )
     corpus = usable_part(original, DataSettings(), preprocessing.jpeg_side)
+    corpus.findings.check_depths(preprocessing.levels)
     corpus.findings.raise_problems()
     if not corpus.test:
         raise OvnniError(f"{corpus.name} has no usable image.")

@@ -1,7 +1,7 @@
 """What a user ships. A classifier that has graphs predicts without importing torch."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -11,7 +11,7 @@ from ovnni.core.image_set import ImageSet
 from ovnni.core.prediction_sets import PredictionSets
 from ovnni.core.preprocessing import Preprocessing
 from ovnni.core.run_folder import new_folder
-from ovnni.data.images.inputs import ImageLike, decode_any
+from ovnni.data.images.inputs import ImageLike, read_pixels
 from ovnni.model.backends.backend import Backend, Prepared
 from ovnni.model.calibration import Calibration
 from ovnni.model.saved_rule import SavedRule
@@ -70,6 +70,13 @@ class Model:
         return {role: images for role, images in seen.items() if images}
 
     @property
+    def reading(self) -> Preprocessing:
+        """Its preprocessing, with the levels that 0.1.0 took for granted in deep images."""
+        if self.provenance.get("is_from_version_1"):
+            return replace(self.preprocessing, levels=(0, 65535))
+        return self.preprocessing
+
+    @property
     def rule(self) -> "Rule":
         return self.weights.rule if isinstance(self.weights, SavedRule) else self.weights
 
@@ -97,8 +104,8 @@ class Model:
     ) -> Any:
         """An `Answer`, or for a segmenter a `MapAnswer`; for a list of images, a list of those.
 
-        An image is a path, a PIL image, an array (H, W) or (H, W, C), or a tensor (C, H, W). Floats
-        run from 0 to 1."""
+        An image is a path, a file's bytes, a PIL image, an array (H, W) or (H, W, C), or a tensor
+        (C, H, W). Colours are RGB, and floats run from 0 to 1."""
         if not isinstance(images, list | tuple):
             return self.predict([images], batch_size)[0]
         answers = []
@@ -141,11 +148,18 @@ class Model:
         return TorchBackend(self.module, batch_size or self.preprocessing.batch_size)
 
     def _prepared(self, notes: list[str], image: ImageLike) -> Prepared | OvnniError:
-        preprocessing = self.preprocessing
+        preprocessing, is_normalised = self.reading, self.provenance.get("normalised_floats")
+        # Older models do not say, but only with this scale did floats reach a network as they were.
+        may_be = self.training_images is None and preprocessing.deviation == (1,)
         try:
-            decoded = decode_any(image, preprocessing.channels, preprocessing.jpeg_side)
+            decoded = read_pixels(image, preprocessing, any_floats=is_normalised or may_be)
         except OvnniError as error:
             return error
+        if is_normalised and decoded.pixels.dtype.kind != "f":
+            return OvnniError(
+                "This model was trained on floats that your Dataset had normalised. Give it "
+                "tensors that are normalised in the same way."
+            )
         if decoded.has_transparency and self.provenance.get("is_from_version_1"):
             notes.append(
                 f"{image} is read on white. This model is from ovnni 0.1.0, which dropped "

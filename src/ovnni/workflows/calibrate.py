@@ -158,7 +158,7 @@ def _new_images(model: Model, corpus: Corpus, images: Split, is_labelled: bool) 
     """A plan that calibrates on those that did not train the model."""
     seen = {"trained the model": model.training_images} if model.training_images else {}
     corpus = replace(corpus, outliers={})
-    plan = scoring_plan(corpus, images, model.classes, model.preprocessing, seen)
+    plan = scoring_plan(corpus, images, model.classes, model.reading, seen)
     new, census = plan.test, plan.census if is_labelled else None
     if model.task.has_masks and not is_labelled:  # Masks that make every pixel count.
         new = replace(new, labels=new.strata[:, None, None])

@@ -112,7 +112,7 @@ def plan_for(
     if corpus.test is not None:
         corpus.findings.notes.append("Only the test split is used.")
     images = Split.joined(list(corpus.splits.values())) if corpus.test is None else corpus.test
-    return scoring_plan(corpus, images, model.classes, model.preprocessing, model.seen_images)
+    return scoring_plan(corpus, images, model.classes, model.reading, model.seen_images)
 
 
 def _unseen_anomalies(model: Model, name: str, top: Path) -> AnomalySet:

@@ -36,7 +36,7 @@ def write_suggestions(model: Model, pool: Path, count: int, out: Path, progress:
     new classes."""
     check_number("--count", count, minimum=1, whole=True)
     findings = Findings()
-    split = unlabelled(pool, model.preprocessing, findings)
+    split = unlabelled(pool, model.reading, findings)
     if findings.notes:
         progress.note(bullets(findings.notes, 10))
     split = split[torch.tensor(sorted({key: i for i, key in enumerate(split.identities)}.values()))]

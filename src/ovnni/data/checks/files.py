@@ -16,14 +16,13 @@ from ovnni.core.progress import progress_bar
 from ovnni.core.threads import in_threads
 from ovnni.data.checks.memory import Remembered, remembered, signature
 from ovnni.data.checks.near_copies import Thumbnail, Thumbnails, thumbnail_of
+from ovnni.data.images.inputs import check_depth, level_range
 from ovnni.data.images.reading import ImageReader, as_tensor
 from ovnni.data.samples import Sample, Samples
 from ovnni.data.split import Split
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-STRAY_PIXELS = 0.001
-"""This share of an image's darkest and brightest pixels says nothing about its range."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +53,14 @@ class Findings:
 
     def copy(self) -> "Findings":
         return Findings([*self.problems], [*self.notes], {**self.inspections}, [*self.faults])
+
+    def check_depths(self, levels: tuple[int, int] | None) -> None:
+        """Finds the images that a model of those levels would misread."""
+        for source, found in self.inspections.items():
+            try:
+                check_depth(source, found.levels, levels)
+            except FileError as fault:
+                self.faults.append(fault)
 
     def raise_problems(self) -> None:
         by_kind = defaultdict(list)
@@ -152,7 +159,7 @@ def _examine(
         "image_digest": digest(image),
         "shape": (len(image), *size),
         "was_turned": was_turned,
-        "levels": _levels(image),
+        "levels": level_range(image.numpy()) if image.dtype == torch.int32 else None,
     }
     if mask_sample:
         mask = mask_sample.read()
@@ -165,11 +172,3 @@ def _examine(
         values["mask_digest"] = digest(mask)
         values["pixel_counts"] = (mask.flatten() - OUTLIER).bincount().tolist()
     return values, thumbnail_of(image) if needs_thumbnail else b""
-
-
-def _levels(image: Tensor) -> tuple[int, int] | None:
-    if image.dtype != torch.int32:
-        return None
-    values = image.flatten()[:: 1 + image.numel() // 2**18].sort().values
-    strays = int(STRAY_PIXELS * len(values))
-    return int(values[strays]), int(values[-1 - strays])

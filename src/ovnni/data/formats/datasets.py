@@ -12,12 +12,13 @@ from torch import Tensor
 from ovnni.core.errors import OvnniError
 from ovnni.core.labels import OUTLIER, VOID
 from ovnni.data.corpus import Corpus, Policy
-from ovnni.data.images.decoding import pixels_of
+from ovnni.data.images.inputs import is_normalised, pil_pixels
 from ovnni.data.images.reading import as_tensor
 from ovnni.data.samples import DatasetReader, Samples
 from ovnni.data.split import Split
 
 VOID_VALUES = (255, -100)
+PROBED_IMAGES = 16
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,21 @@ class _Images(DatasetReader):
     dataset: Any
     channels: int = 3
     """That a PIL image is read with. A tensor keeps its own."""
+    as_stored: bool = False
+    """An image that has a mask is not turned upright, since the Dataset has aligned the two."""
 
     def __call__(self, item: _Item) -> Tensor:
         sample = self.dataset[item.index]
-        image = sample[0] if isinstance(sample, tuple | list) else sample
-        if isinstance(image, Image.Image):
-            return as_tensor(pixels_of(image, self.channels))
-        image = torch.as_tensor(image)
+        given = sample[0] if isinstance(sample, tuple | list) else sample
+        if isinstance(given, Image.Image):
+            return as_tensor(pil_pixels(given, self.channels, as_stored=self.as_stored))
+        image = torch.as_tensor(given)
+        if image.ndim == 3 and image.shape[2] in (1, 3) and len(image) > 4:
+            if isinstance(given, Tensor):
+                raise OvnniError(
+                    f"The image of {item} has its channels last. It must be (C, H, W)."
+                )
+            image = as_tensor(image.numpy())
         if image.ndim != 3 or not (image.dtype == torch.uint8 or image.is_floating_point()):
             raise OvnniError(
                 f"The image of {item} is {image.dtype} {tuple(image.shape)}. It must be a PIL "
@@ -88,17 +97,19 @@ def from_datasets(
         items = [_Item(role, index) for index in range(len(dataset))]
         if not items:
             raise OvnniError(f"The {role} data is empty.")
-        images = Samples.of(_Images(dataset), items)
         if not labelled:
-            return Split.of_outliers(images)
+            return Split.of_outliers(Samples.of(_Images(dataset), items))
         if read_labels(items[0]).ndim:
+            images = Samples.of(_Images(dataset, as_stored=True), items)
             return Split(images, Samples.of(read_labels, items))
-        return Split(images, torch.tensor([int(read_labels(item)) for item in items]))
+        labels = torch.tensor([int(read_labels(item)) for item in items])
+        return Split(Samples.of(_Images(dataset), items), labels)
 
+    training = split(train, "training")
     return Corpus(
         name,
         list(map(str, classes)),
-        split(train, "training"),
+        training,
         None if validation is None else split(validation, "validation"),
         None if test is None else split(test, "test"),
         {
@@ -106,4 +117,15 @@ def from_datasets(
             for key, dataset in (outliers or {}).items()
         },
         policy=Policy.for_own_data(near_copies),
+        provenance={"normalised_floats": True} if _is_normalised(training) else {},
+    )
+
+
+def _is_normalised(split: Split) -> bool:
+    """Whether the Dataset scales its images itself, so that a model of it takes no files."""
+    spread_out = torch.linspace(0, len(split) - 1, min(len(split), PROBED_IMAGES)).long()
+    images = (split.read_images(index) for index in spread_out.split(1))
+    return any(
+        image.is_floating_point() and is_normalised(float(image.min()), float(image.max()))
+        for image in images
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pillow_heif
@@ -42,8 +42,28 @@ class Decoded:
     has_transparency: bool = False
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """A file's content, which is read as a path is."""
+
+    content: bytes
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    def open(self, mode: str) -> BinaryIO:
+        return io.BytesIO(self.content)
+
+    def read_bytes(self) -> bytes:
+        return self.content
+
+
+ImageFile = Path | Encoded
+
+
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
+def opened(path: ImageFile) -> Iterator[Any]:
     """Not yet decoded. What cannot be read rightly is refused from the header."""
     too_large = FileError(path, f"has more than the limit of {MAX_PIXELS:,} pixels")
     try:
@@ -63,7 +83,7 @@ def opened(path: Path) -> Iterator[Any]:
         raise UnreadableImageError(path, f"is unreadable ({str(cause).strip()})") from error
 
 
-def _refuse_unsupported_tiff(path: Path, file: io.BufferedReader) -> None:
+def _refuse_unsupported_tiff(path: ImageFile, file: BinaryIO) -> None:
     """Pillow calls some of these no image at all, and silently drops the bands of others."""
     header = file.read(16)
     if header[:4] in TiffImagePlugin.PREFIXES and len(header) == 16:
@@ -82,7 +102,7 @@ def _refuse_unsupported_tiff(path: Path, file: io.BufferedReader) -> None:
     file.seek(0)
 
 
-def _floating_point_error(path: Path) -> FileError:
+def _floating_point_error(path: ImageFile) -> FileError:
     return FileError(
         path, "has floating-point pixels, whose range is unknown", "Save it with 8 or 16 bits."
     )
@@ -139,7 +159,7 @@ def has_deep_colours(image: Any) -> bool:
 
 
 def decode(
-    path: Path, channels: int = 3, jpeg_side: int | None = None, *, ignore_alpha: bool = False
+    path: ImageFile, channels: int = 3, jpeg_side: int | None = None, *, ignore_alpha: bool = False
 ) -> Decoded:
     """A JPEG is decoded at the smallest scale that leaves both its sides at `jpeg_side` or more."""
     with opened(path) as image:
@@ -160,7 +180,7 @@ def decode(
         )
 
 
-def _deep_colours(path: Path, orientation: int, channels: int) -> np.ndarray:
+def _deep_colours(path: ImageFile, orientation: int, channels: int) -> np.ndarray:
     import imagecodecs
 
     content = path.read_bytes()
@@ -171,7 +191,9 @@ def _deep_colours(path: Path, orientation: int, channels: int) -> np.ndarray:
     if len(planes) in (2, 4):
         opacity = planes[-1] / 65535
         planes = (planes[:-1] * opacity + 65535 * (1 - opacity)).round().astype(np.int32)
-    turned = np.dstack([np.asarray(_turned(Image.fromarray(each), orientation)) for each in planes])
+    turned = np.dstack(
+        [np.asarray(_turned(Image.fromarray(plane), orientation)) for plane in planes]
+    )
     if channels == 1:
         return turned.mean(2, keepdims=True).astype(np.int32)
     return np.broadcast_to(turned, (*turned.shape[:2], 3))
