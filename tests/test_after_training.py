@@ -11,8 +11,8 @@ from scipy.stats import binomtest
 
 import fake_data
 import ovnni
+from ovnni.review.measurements import wilson_interval
 from ovnni.review.suggestions import suggest
-from ovnni.review.verdict import wilson_interval
 from ovnni.tasks.answers import ScoredImage
 from ovnni.tasks.classify import BETWEEN, CLASSIFY, UNLIKE
 from running import SMALL_TRUNK, Outcome, read_csv, train
@@ -35,12 +35,12 @@ def test_the_verdict_comes_first_and_images_csv_bears_it_out(trunk_run):
     )
     assert {row["split"] for row in rows if row["truth"] == "yellow"} == {"test", "held_out"}
     test = [row for row in rows if row["split"] == "test"]
-    kept = np.mean([row["unknown"] == "False" for row in test if row["truth"] in KNOWN])
-    accepted = np.mean([row["unknown"] == "False" for row in test if row["truth"] == "yellow"])
-    verdict = trunk_run.text.partition("Ship models/kernel_ovnni.")[2].partition("Method")[0]
-    assert f"keeps {kept:.1%} (" in verdict
-    assert f"lets through {accepted:.1%} (" in verdict
-    assert "(0% to 0%)" not in verdict
+    rejected = sum(row["unknown"] == "True" for row in test if row["truth"] in KNOWN)
+    accepted = sum(row["unknown"] == "False" for row in test if row["truth"] == "yellow")
+    verdict = trunk_run.text.partition(": models/kernel_ovnni, on pets.")[2].partition("Method")[0]
+    assert f"rejects {rejected} of 120 known images (" in verdict
+    assert f"lets through {accepted} of 40 unknown images (" in verdict
+    assert "0.0% to 0.0%" not in verdict
     most_doubted = max(rows, key=lambda row: float(row["label_doubt"] or -9))
     assert ("onerror" in most_doubted["file"], most_doubted["likelier_label"]) == (True, "red")
     red = next(

@@ -70,8 +70,11 @@ class Console(Watcher):
 
     def finished(self, record: RunRecord) -> None:
         if record.leads_with_verdict and record.verdict:
+            lines = ["", record.headline]
+            for reason in record.verdict["reasons"]:
+                lines += [f"  - {reason['text']}", f"    Next: {reason['next_step']}"]
             self.note(
-                "\n".join(["", record.recommendation, *(f"  {line}" for line in record.verdict)])
+                "\n".join([*lines, "Measured:", *(f"  {fact}" for fact in record.verdict["facts"])])
             )
         for table in [*headline(record), *study_tables([record])]:
             print_table(table)

@@ -70,7 +70,8 @@ class RunRecord:
     """For each method, a row for each known class."""
     leads_with_verdict: bool = False
     """Otherwise the tables come first."""
-    verdict: list[str] = field(default_factory=list)
+    verdict: dict[str, Any] | None = None
+    """On the recommended model. docs/verdict.md has its fields."""
     estimate: dict[str, Any] | None = None
     """Of detection, from known classes held out in turn."""
     threshold_curve: list[dict[str, Any]] = field(default_factory=list)
@@ -153,12 +154,11 @@ class RunRecord:
         return f"{sentence} {ABLATION}" if self.is_ablation else sentence
 
     @property
-    def recommendation(self) -> str:
-        if not self.costs:
-            return f"The model {self.recommended} on {self.dataset}:"
-        if self.budget == "smoke":
-            return f"A smoke run's models are not for shipping. For models/{self.recommended}:"
-        return f"Ship models/{self.recommended}."
+    def headline(self) -> str:
+        """The verdict's first sentence. Before version 0.3, verdicts decided nothing."""
+        model = f"models/{self.recommended}" if self.costs else f"the model {self.recommended}"
+        status = self.verdict and self.verdict["status"]
+        return f"{status}: {model}, on {self.dataset}." if status else f"About {model}:"
 
     @property
     def caveats(self) -> list[str]:
@@ -233,6 +233,10 @@ def _migrate_from_version_1(content: dict[str, Any]) -> None:
 def _migrate_from_version_2(content: dict[str, Any]) -> None:
     content["task"] = "segment" if content.pop("is_segmentation") else "classify"
     content["leads_with_verdict"] = content.pop("is_users", False)
+    facts, model = content.get("verdict"), content.get("recommended")
+    content["verdict"] = (
+        {"status": None, "model": model, "reasons": [], "facts": facts} if facts else None
+    )
 
 
 MIGRATIONS = (_migrate_from_version_1, _migrate_from_version_2)

@@ -25,6 +25,7 @@ class Classify(Task):
     name, has_masks, unit = "classify", False, "images"
     class_metric, class_metric_title = "recall", "recall"
     promise = "That share holds, on average, for new images like the calibration ones."
+    fewest_test_images = 10
     gallery_size, neighbours_shown, neighbours_searched = 12, 2, 20_000
     max_held_out_in_turn = 6
 

@@ -29,6 +29,7 @@ class Segment(Task):
     name, has_masks, unit = "segment", True, "pixels"
     class_metric, class_metric_title = "iou", "IoU"
     promise = "Neighbouring pixels are correlated, so that share is an aim and no promise."
+    fewest_test_images = 3
     gallery_size, neighbours_shown, neighbours_searched = 4, 1, 200
     max_held_out_in_turn = 3
 

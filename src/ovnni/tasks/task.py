@@ -66,6 +66,8 @@ class Task:
     class_metric_title: ClassVar[str]
     promise: ClassVar[str]
     """What can be said of the share that a threshold keeps."""
+    fewest_test_images: ClassVar[int]
+    """A class that is in fewer is unmeasured."""
     gallery_size: ClassVar[int]
     neighbours_shown: ClassVar[int]
     neighbours_searched: ClassVar[int]

@@ -25,6 +25,7 @@ from ovnni.report.style import Figures
 from ovnni.review.doubtful_labels import Doubts, label_doubts, mask_doubts
 from ovnni.review.galleries import Galleries
 from ovnni.review.image_table import write_image_table
+from ovnni.review.measurements import Measurements
 from ovnni.review.other_thresholds import threshold_curve
 from ovnni.review.pictures import TrainingPictures
 from ovnni.review.verdict import verdict
@@ -84,9 +85,8 @@ def record_evaluations(
     figures = Figures(folder / "figures", record.figures)
     confusion_matrix(figures, evaluations[name].confusion, plan.classes, name)
     draw_all(figures, evaluations, models, plan, runner.device)
-    record.verdict = verdict(
-        name, record.results, record.by_class[name], plan, model.keep, record.estimate
-    )
+    measured = Measurements(model, plan, evaluations[name], record.results, record.estimate)
+    record.verdict = verdict(measured, is_smoke_run=record.budget == "smoke")
     record.threshold_curve = threshold_curve(model, records, plan.outlier_sets)
     write_image_table(folder / "images.csv", plan, records, review.doubts)
     if plan.policy.is_reviewed:
