@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,12 +11,33 @@ from typing import Any, BinaryIO
 from ovnni.core.errors import OvnniError
 
 PARTIAL = ".partial"
+MAX_NAME_BYTES = 255
+"""The longest name that common file systems take."""
+
+
+def short_tag(name: str) -> str:
+    """Eight characters that stand for a name of any length."""
+    return f"{zlib.crc32(os.fsencode(name)):08x}"
+
+
+def fitting_name(stem: str, ending: str) -> str:
+    """Their concatenation. A stem that would make it too long is cut, and tagged to stay unique."""
+    if len(os.fsencode(stem + ending)) > MAX_NAME_BYTES:
+        ending = f"~{short_tag(stem)}{ending}"
+        while len(os.fsencode(stem + ending)) > MAX_NAME_BYTES:
+            stem = stem[:-1]
+    return stem + ending
+
+
+def path_text(path: object) -> str:
+    """A path as it is spelled on disk, so that it opens. Bytes that are no UTF-8 are escaped."""
+    return os.fsencode(str(path)).decode(errors="backslashreplace")
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path`, then rename: a reader finds the old file or the whole new one."""
-    partial = path.with_name(path.name + PARTIAL)
+    partial = path.with_name(fitting_name(path.name, PARTIAL))
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with partial.open("wb") as file:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from ovnni.core.files import path_text
 from ovnni.core.labels import OUTLIER
 from ovnni.core.prediction import Scores
 from ovnni.core.threads import in_threads
-from ovnni.data.images.listing import normalised_name
 from ovnni.data.plan import DataPlan
 from ovnni.data.split import Split
 from ovnni.features.runner import Runner
@@ -70,7 +70,7 @@ class Galleries:
         images = in_threads(lambda item: small_image(item[0], item[1], preprocessing), items)
         shown = []
         for (split, index, text), image in zip(items, images, strict=True):
-            single, file = split[torch.tensor([index])], normalised_name(str(split.sources[index]))
+            single, file = split[torch.tensor([index])], path_text(split.sources[index])
             pictures = {"": image}
             if self.plan.task.has_masks:
                 pictures = {"image": image, **self._masks(single, image.shape[:2])}

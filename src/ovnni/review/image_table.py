@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ovnni.core.files import path_text
 from ovnni.core.spreadsheet import csv_rows
-from ovnni.data.images.listing import normalised_name
 from ovnni.data.plan import HELD_OUT, DataPlan
 from ovnni.data.split import Split
 from ovnni.review.doubtful_labels import Doubts
@@ -46,7 +46,7 @@ def _rows(plan: DataPlan, records: np.ndarray, doubts: Doubts | None) -> Iterato
     if census := plan.census:
         for source, role in census.unused.items():
             yield {
-                "file": normalised_name(str(source)),
+                "file": path_text(source),
                 "split": role,
                 "truth": census.class_of.get(source, ""),
             }
@@ -62,7 +62,7 @@ def _described(
     for source, label, group in zip(split.sources, split.strata.tolist(), groups, strict=True):
         truth = plan.classes[label] if label >= 0 else class_of.get(source, outlier_set)
         yield {
-            "file": normalised_name(str(source)) if has_names else f"image {source}",
+            "file": path_text(source) if has_names else f"image {source}",
             "split": role,
             "group": group,
             "truth": "" if split.has_masks else truth,

@@ -14,10 +14,10 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from ovnni.core.files import path_text
 from ovnni.core.preprocessing import Preprocessing
 from ovnni.core.resizing import to_unit
 from ovnni.core.threads import in_threads
-from ovnni.data.images.listing import normalised_name
 from ovnni.data.split import Split
 
 SIDE = 112
@@ -58,7 +58,7 @@ class TrainingPictures:
         cls, split: Split, embeddings: Tensor, classes: Sequence[str], preprocessing: Preprocessing
     ) -> "TrainingPictures":
         labels = [""] * len(split) if split.has_masks else [classes[j] for j in split.strata]
-        files = [normalised_name(str(source)) for source in split.sources]
+        files = [path_text(source) for source in split.sources]
         return cls(
             embeddings, files, labels, lambda i: encoded(small_image(split, i, preprocessing))
         )

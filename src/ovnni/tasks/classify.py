@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ovnni.core.files import path_text
 from ovnni.core.labels import FIRST_OUTLIER_SET, RIGHT, WRONG
 from ovnni.core.spreadsheet import csv_rows
-from ovnni.data.images.listing import normalised_name
 from ovnni.tasks.answers import Answer, ScoredImage
 from ovnni.tasks.task import PREDICTION_COLUMNS, Destination, Selection, Tally, Task, known_line
 
@@ -55,7 +55,7 @@ class Classify(Task):
         header = [*columns, "set"] if out.sets else columns
         with csv_rows(out.folder / "predictions.csv", header) as write:
             for path, answer in answers:
-                row = [normalised_name(str(path)), *(getattr(answer, c) for c in columns[1:])]
+                row = [path_text(path), *(getattr(answer, name) for name in columns[1:])]
                 if out.sets:
                     row.append(json.dumps(answer.classes_in(out.sets), ensure_ascii=False))
                 write(row)

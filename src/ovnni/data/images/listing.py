@@ -1,12 +1,12 @@
 """Finding image files."""
 
-import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from ovnni.core.errors import OvnniError
+from ovnni.core.files import path_text
 
 SUFFIXES = {
     *(".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
@@ -17,7 +17,7 @@ SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 
 def normalised_name(name: str) -> str:
     """One spelling of a file name: macOS stores accents decomposed."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    return unicodedata.normalize("NFC", path_text(name))
 
 
 def contents(folder: Path) -> list[Path]:
