@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from hashlib import sha256
 from pathlib import Path
+from types import UnionType
 from typing import Any
 
 from ovnni.core.errors import OvnniError
@@ -15,11 +16,24 @@ WEIGHTS, TRUNK_WEIGHTS = "weights.safetensors", "trunk.safetensors"
 PICTURES_FILE = "pictures.safetensors"
 TRUNK_GRAPH, SCORING_GRAPH = "trunk.onnx", "scoring.onnx"
 SEALED_FILES = (WEIGHTS, TRUNK_WEIGHTS, TRUNK_GRAPH, SCORING_GRAPH)
+MODEL_FILES = ("model.json", PICTURES_FILE, *SEALED_FILES)
 ARRAYS = (
     *("calibration_certainties", "calibration_standings"),
     *("training_images", "calibration_images"),
 )
 """The keys of model.json for tensors that are in the weights' file, but no part of the rule."""
+FIELD_TYPES: Mapping[str, type | UnionType] = {
+    "method": str,
+    "task": str,
+    "classes": list,
+    "preprocessing": dict,
+    "threshold": int | float | None,
+    "keep": int | float,
+    "provenance": dict,
+    "rule": dict,
+    "networks": list,
+}
+"""What every model.json holds."""
 
 
 def model_folder(path: str | Path) -> Path:
@@ -45,6 +59,12 @@ def read_description(folder: Path) -> dict[str, Any]:
     if description["format_version"] < 3:
         description["task"] = "segment" if description.get("is_segmentation") else "classify"
         description.setdefault("provenance", {"is_from_version_1": True})
+    for name, expected in FIELD_TYPES.items():
+        if name not in description or not isinstance(description[name], expected):
+            raise OvnniError(
+                f"The model in {folder} cannot be loaded: '{name}' is missing or damaged in its "
+                "model.json. Copy the model again."
+            )
     return description
 
 
