@@ -39,7 +39,7 @@ def suggest(
     class is found even where the model is sure of it.
 
     `labelled` are training images' embeddings, if the model holds any."""
-    candidates = certainty.argsort(stable=True)[: max(MAX_CANDIDATES, count)]
+    candidates = certainty.argsort(stable=True)[:MAX_CANDIDATES]
     size, centre = len(candidates), embeddings.float().mean(0)
     nodes = embeddings[candidates].float()
     if labelled is not None:
@@ -64,7 +64,11 @@ def suggest(
     clusters = torch.zeros(len(certainty), dtype=torch.int64)
     is_unknown = unknown[candidates]
     clusters[candidates[is_unknown]] = _clusters(directions[is_unknown])
-    return Suggestions(candidates[picks].tolist(), clusters)
+    others = unknown.index_fill(0, candidates, False)
+    if others.any() and clusters.any():
+        other_directions = F.normalize(embeddings[others].float() - centre)
+        clusters[others] = _nearest_clusters(other_directions, directions, clusters[candidates])
+    return Suggestions(candidates[picks].tolist(), _numbered_by_size(clusters))
 
 
 def _chances_of_reaching(directions: Tensor) -> Tensor:
@@ -84,6 +88,18 @@ def _clusters(directions: Tensor) -> Tensor:
         return torch.zeros(len(directions), dtype=torch.int64)
     tree = linkage((torch.pdist(directions).square() / 2).numpy(), "average")
     found = torch.from_numpy(fcluster(tree, CLUSTER_DISTANCE, "distance")).long()
-    sizes = found.bincount()
+    return found * (found.bincount() >= MIN_CLUSTER)[found]
+
+
+def _nearest_clusters(directions: Tensor, clustered: Tensor, clusters: Tensor) -> Tensor:
+    """The cluster that average linkage would join each direction to, or 0 for none."""
+    numbers = clusters[clusters > 0].unique()
+    means = torch.stack([clustered[clusters == number].mean(0) for number in numbers])
+    cosines, nearest = (directions @ means.T).max(1)
+    return numbers[nearest] * (1 - cosines <= CLUSTER_DISTANCE)
+
+
+def _numbered_by_size(clusters: Tensor) -> Tensor:
+    sizes = clusters.bincount()[1:]
     numbers = sizes.argsort(descending=True, stable=True).argsort() + 1
-    return (numbers * (sizes >= MIN_CLUSTER))[found]
+    return F.pad(numbers, (1, 0))[clusters]
