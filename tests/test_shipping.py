@@ -135,19 +135,20 @@ def test_predict_writes_maps_at_each_images_own_size(pixel_run, tmp_path, monkey
         np.testing.assert_allclose(confidence / 65535, expected.confidence[0], atol=1e-4)
         areas, regions = (
             [
-                each
-                for each in read_csv(tmp_path / f"in/out/{name}.csv")
-                if each["file"] == row["file"]
+                line
+                for line in read_csv(tmp_path / f"in/out/{name}.csv")
+                if line["file"] == row["file"]
             ]
             for name in ("areas", "regions")
         )
-        assert sum(int(each["pixels"]) for each in areas) == (mask != 255).sum()
-        assert sum(int(each["pixels"]) for each in regions) == (mask == 255).sum()
+        assert sum(int(area["pixels"]) for area in areas) == (mask != 255).sum()
+        assert sum(int(region["pixels"]) for region in regions) == (mask == 255).sum()
         boxed = np.zeros_like(mask, bool)
-        for each in regions:
-            boxed[
-                int(each["top"]) : int(each["bottom"]), int(each["left"]) : int(each["right"])
-            ] = True
+        for region in regions:
+            top, bottom, left, right = (
+                int(region[side]) for side in ("top", "bottom", "left", "right")
+            )
+            boxed[top:bottom, left:right] = True
         assert boxed[mask == 255].all()
 
 
@@ -156,7 +157,7 @@ def test_predict_does_not_overwrite_a_data_sets_masks(pixel_run, tmp_path):
     shutil.copy("classes.csv", "test/legend.csv")
     outcome = command("predict", pixel_run.out / "models/mcp", "test/images", "--out", "test")
     assert outcome.status == 1
-    assert "is not from ovnni predict" in outcome.text
+    assert "holds a data set" in outcome.text
 
 
 def test_onnx_runtime_agrees_for_enet(pixel_run, tmp_path):

@@ -28,6 +28,8 @@ def _load_on_device(arguments: Namespace) -> "Model":
 
 
 def predict(arguments: Namespace) -> None:
+    from ovnni.core.output_kinds import MAPS, PREDICTIONS
+    from ovnni.core.outputs import Output
     from ovnni.model.placement import is_fastest_on_graphs, on_device
     from ovnni.workflows.predict import find_inputs, predict_files
 
@@ -39,7 +41,8 @@ def predict(arguments: Namespace) -> None:
         coverage = 0.9 if arguments.coverage is None else arguments.coverage
         sets = model.prediction_sets(arguments.sets or "lac", coverage)
     left_out: list[str] = []
-    images = find_inputs(arguments.inputs, out, left_out)
+    output = Output(out, MAPS if model.task.has_masks else PREDICTIONS, arguments.inputs)
+    images = find_inputs(arguments.inputs, output, left_out)
     with ExitStack() as settings:
         if not is_fastest_on_graphs(model, arguments.device, len(images)):
             prepare_process()
@@ -47,7 +50,7 @@ def predict(arguments: Namespace) -> None:
 
             on_device(model, arguments.device)
             settings.enter_context(float_settings())
-        predicted = predict_files(model, images, out, sets, arguments.batch_size)
+        predicted = predict_files(model, images, output, sets, arguments.batch_size)
 
     lines = [bullets(predicted.notes, 10)] if predicted.notes else []
     lines += [f"Predictions for {predicted.images:,} images are in {out}", *predicted.summary]
@@ -71,9 +74,6 @@ def export(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    from ovnni.core.run_folder import check_run_folder
-
-    check_run_folder(arguments.out, [arguments.model])
     model = _load_on_device(arguments)
     with importing():
         from ovnni.report.console import Console
@@ -120,11 +120,11 @@ def suggest(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     from ovnni.report.console import print_table
-    from ovnni.report.page import find_runs, write_report
+    from ovnni.report.page import find_runs, publish_report
 
     prepare_process()
     out = arguments.out or (Path("report") if len(arguments.runs) > 1 else arguments.runs[0])
-    for table in write_report(find_runs(arguments.runs), out)[0].tables[:1]:
+    for table in publish_report(find_runs(arguments.runs), out)[0].tables[:1]:
         print_table(table)
     print(f"\nThe report is {out / 'report.html'}, with tables.md and tables.tex beside it")
 

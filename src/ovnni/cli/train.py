@@ -23,8 +23,9 @@ from ovnni.cli.failures import short_messages
 from ovnni.cli.known_settings import CONF, check_settings_are_used, nearest_setting
 from ovnni.core.errors import OvnniError, bullets, check_choice
 from ovnni.core.files import read_versioned_json
+from ovnni.core.output_kinds import RUN
+from ovnni.core.outputs import Output
 from ovnni.core.process import importing, prepare_process
-from ovnni.core.run_folder import check_run_folder
 
 MULTIRUN = ("-m", "--multirun")
 TEXT_SETTINGS = (
@@ -230,7 +231,7 @@ def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
         read_hardware(settings),
         Store(Path(settings["paths"]["store"]).expanduser().resolve()),
     )
-    check_run_folder(out, [store.root])  # Before the data, which may take long to read.
+    Output(out, RUN, [store.root])  # Before the data, which may take long to read.
     with remembering_checks(store.root / "checks/files.sqlite"):
         experiment = replace(read_experiment(settings), config_text=OmegaConf.to_yaml(settings))
     if (world := torchrun_world()) and world.rank:

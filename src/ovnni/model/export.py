@@ -1,7 +1,6 @@
 """ONNX export, with normalisation and the threshold inside the graph."""
 
 import json
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,12 @@ from torch.export import Dim
 from torch.nn import functional as F
 
 from ovnni.core.errors import OvnniError
+from ovnni.core.output_kinds import onnx_export
+from ovnni.core.outputs import Output
 from ovnni.core.seeds import generator
 from ovnni.model.backends.graphs import on_cpu, traced, without_origins
 from ovnni.model.backends.openvino import FLOAT32, openvino
+from ovnni.model.folders import MODEL_FILES
 from ovnni.model.model import Model
 from ovnni.model.predictor import Predictor
 from ovnni.networks.encoder import in_float32
@@ -36,6 +38,7 @@ class _Graph(nn.Module):
 def export_onnx(model: Model, path: Path, *, is_fixed: bool = False) -> None:
     """The input `images` is uint8 (batch, C, height, width). The batch is free, and so are the
     sides unless `is_fixed`, which leaves the resizing to the caller."""
+    output = Output(path.parent, onnx_export(path.name, MODEL_FILES))
     predictor = on_cpu(model.module)
     channels, height, width = predictor.preprocessing.shape
     free = {0: Dim("batch")}
@@ -58,12 +61,9 @@ def export_onnx(model: Model, path: Path, *, is_fixed: bool = False) -> None:
         "preprocessing": predictor.preprocessing.description,
     }
     program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+    with output.writing() as scratch:
         program.save(Path(scratch, path.name))
         _check(predictor, model.method, Path(scratch, path.name), sizes[-2:])
-        for written in Path(scratch).iterdir():  # Past 2 GB, the weights are a second file.
-            written.replace(path.with_name(written.name))
 
 
 @torch.no_grad()

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ovnni.core.errors import OvnniError
 from ovnni.core.image_set import ImageSet
+from ovnni.core.output_kinds import MODEL
+from ovnni.core.outputs import Output
 from ovnni.core.prediction_sets import PredictionSets
 from ovnni.core.preprocessing import Preprocessing
-from ovnni.core.run_folder import new_folder
 from ovnni.data.images.inputs import ImageLike, decode_any
 from ovnni.model.backends.backend import Backend, Prepared
 from ovnni.model.calibration import Calibration
@@ -130,7 +131,7 @@ class Model:
         """Into a folder that does not exist yet, or is empty."""
         from ovnni.model.saving import Saver
 
-        with new_folder(Path(folder).expanduser()) as draft:
+        with Output(folder, MODEL).writing() as draft:
             Saver().save(self, draft)
 
     def _backend(self, batch_size: int | None) -> Backend:

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ovnni.core.digests import digest
+from ovnni.core.drafts import is_set_aside
 from ovnni.core.errors import OvnniError
 from ovnni.core.files import write_text
-from ovnni.core.run_folder import is_set_aside
+from ovnni.core.output_kinds import REPORT
+from ovnni.core.outputs import Output
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
 from ovnni.report.style import Figures
@@ -73,11 +75,17 @@ def _title(run: RunRecord, others: Iterable[RunRecord]) -> str:
         for key, value in run.settings.items()
         if any((other.get(key) or None) != (value or None) for other in namesakes)
     ]
-    readable = [each for each in differing if not each.startswith(("data=", "networks="))]
+    readable = [text for text in differing if not text.startswith(("data=", "networks="))]
     return " ".join([run.name, *(readable or differing)[:6]])
 
 
+def publish_report(runs: Mapping[Path, RunRecord], out: Path) -> list[Section]:
+    with Output(out, REPORT).writing() as draft:
+        return write_report(runs, draft)
+
+
 def write_report(runs: Mapping[Path, RunRecord], out: Path) -> list[Section]:
+    """`out` is a draft of a report or of a run."""
     groups, sections = seed_groups(runs), []
     if len(groups) > 1:
         drawn = Figures(out / "figures")

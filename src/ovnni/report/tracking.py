@@ -118,7 +118,7 @@ class TrackedConsole(Console):
                 for name, labels in {"truth": truth, "prediction": label}.items()
             }
             masks.append(wandb.Image((255 * image).astype("u1"), masks=layers))
-        confidence = [wandb.Image((255 * each).astype("u1")) for each in maps["confidence"]]
+        confidence = [wandb.Image((255 * levels).astype("u1")) for levels in maps["confidence"]]
         return {"masks": masks, "confidence_maps": confidence}
 
     def _log_epoch(self, name: str, key: str, epoch: int, losses: Mapping[str, float]) -> None:

@@ -9,9 +9,10 @@ from typing import Any
 
 from ovnni.core.digests import digest
 from ovnni.core.files import write_json
+from ovnni.core.output_kinds import TUNED
 from ovnni.report.run_record import RunRecord
 
-TUNED_FILE = "tuned.json"
+TUNED_FILE = TUNED.main_file
 
 
 def write_tuned(runs: Sequence[RunRecord], folder: Path) -> dict[str, Any]:

@@ -6,28 +6,19 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ovnni.core.errors import OvnniError
-from ovnni.core.files import atomic_write, write_text
+from ovnni.core.files import atomic_write
 from ovnni.core.labels import OUTLIER
+from ovnni.core.output_kinds import MAP_FOLDERS
 from ovnni.core.spreadsheet import csv_rows
 from ovnni.tasks.answers import MapAnswer
 from ovnni.tasks.colours import UNKNOWN_COLOUR, class_colours, painted
-
-MAP_FOLDERS = ("masks", "confidence", "overlays")
-TABLES = ("legend.csv", "areas.csv", "regions.csv")
-MARKER = ".ovnni-predict"
 
 
 def _unknown_value(classes: int) -> int:
     return 255 if classes < 256 else 65535
 
 
-def claim_map_folders(classes: Sequence[str], out: Path) -> None:
-    """A data set has a masks/ folder too, and --out must not be a way to overwrite it."""
-    existing = [out / name for name in (*TABLES, *MAP_FOLDERS) if (out / name).exists()]
-    if existing and not (out / MARKER).exists():
-        raise OvnniError(f"{existing[0]} is not from ovnni predict. Choose another --out.")
-    write_text(out / MARKER, "")
+def write_legend(classes: Sequence[str], out: Path) -> None:
     with csv_rows(out / "legend.csv", ["value", "name", "r", "g", "b"]) as write:
         for value, colour in enumerate(class_colours(len(classes))):
             write([value, classes[value], *colour])

@@ -1,5 +1,6 @@
 """A label for each pixel."""
 
+import errno
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import astuple, fields
@@ -9,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from ovnni.core.errors import OvnniError
+from ovnni.core.files import path_text
 from ovnni.core.labels import FIRST_OUTLIER_SET, RIGHT, WRONG
 from ovnni.core.spreadsheet import csv_rows
 from ovnni.core.threads import in_threads
 from ovnni.data.images.decoding import decode
-from ovnni.data.images.listing import normalised_name
 from ovnni.tasks.answers import MapAnswer, Region, ScoredImage
-from ovnni.tasks.maps import claim_map_folders, write_maps
+from ovnni.tasks.maps import write_legend, write_maps
 from ovnni.tasks.task import PREDICTION_COLUMNS, Destination, Selection, Tally, Task, known_line
 
 MIN_REGION_SHARE = 1e-4
@@ -23,6 +25,15 @@ MIN_REGION_SHARE = 1e-4
 FEWEST_IMAGES = 3
 """That a threshold is set on."""
 WRITING_THREADS = 2
+NAME_ERRORS = {
+    errno.ENAMETOOLONG,
+    errno.EINVAL,
+    errno.EILSEQ,
+    errno.EEXIST,
+    errno.EISDIR,
+    errno.ENOTDIR,
+}
+"""They concern the name of one image's maps, so the other images go on."""
 
 
 class Segment(Task):
@@ -44,7 +55,7 @@ class Segment(Task):
 
     def write_predictions(self, answers: Iterable[tuple[Path, Any]], out: Destination) -> Tally:
         """A row holds the commonest class, the mean confidence and the share that is unknown."""
-        claim_map_folders(out.classes, out.folder)
+        write_legend(out.classes, out.folder)
         headings = {
             "predictions": [*PREDICTION_COLUMNS, "mask", "certainty"],
             "areas": ["file", "class", "pixels", "share"],
@@ -57,11 +68,14 @@ class Segment(Task):
                 for name, header in headings.items()
             }
             for path, answer in in_threads(partial(_with_maps, out), answers, WRITING_THREADS):
-                file, unknown = normalised_name(str(path)), float(answer.unknown.mean())
+                if isinstance(answer, OvnniError):
+                    tally.left_out.append(str(answer))
+                    continue
+                file, unknown = path_text(path), float(answer.unknown.mean())
                 commonest = out.classes[int(np.bincount(answer.labels.ravel()).argmax())]
                 confidence = float(answer.confidence.mean(dtype=float))
                 certainty = float(answer.certainty.mean(dtype=float))
-                mask = normalised_name(f"masks/{out.names[path]}")
+                mask = path_text(f"masks/{out.names[path].as_posix()}")
                 write["predictions"]([file, commonest, confidence, unknown, mask, certainty])
                 for name, pixels in answer.areas.items():
                     if pixels:
@@ -122,12 +136,21 @@ class Segment(Task):
         ]
 
 
-def _with_maps(out: Destination, answered: tuple[Path, MapAnswer]) -> tuple[Path, MapAnswer]:
+def _with_maps(
+    out: Destination, answered: tuple[Path, MapAnswer]
+) -> tuple[Path, MapAnswer | OvnniError]:
     path, answer = answered
     pixels = decode(path).pixels
     if pixels.dtype != np.uint8:
         pixels = out.preprocessing.levels_in_8_bits(pixels.astype(np.int64)).astype(np.uint8)
-    write_maps(answer, pixels, out.folder, out.names[path])
+    try:
+        write_maps(answer, pixels, out.folder, out.names[path])
+    except OSError as error:
+        if error.errno not in NAME_ERRORS:
+            raise
+        return path, OvnniError(
+            f"{path} gives its maps no usable name: {error.strerror}. Rename it."
+        )
     return answered
 
 

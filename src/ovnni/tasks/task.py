@@ -48,6 +48,8 @@ class Tally:
     """Images, or the sum of their unknown shares."""
     by_class: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)
+    left_out: list[str] = field(default_factory=list)
+    """Why, for each image whose files could not be written."""
 
 
 def known_line(classes: Sequence[str], most: int = 10) -> list[str]:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ import torch
 
 from ovnni.core.errors import OvnniError, bullets, check_number
 from ovnni.core.labels import OUTLIER
+from ovnni.core.output_kinds import MODEL
+from ovnni.core.outputs import Output
 from ovnni.core.prediction import Scores
 from ovnni.core.progress import Progress
 from ovnni.data.corpus import Corpus
@@ -30,6 +33,9 @@ from ovnni.methods.scoring import HeldBackScores, score_rules
 from ovnni.model.loading import as_model
 from ovnni.model.model import CANNOT_CHECK, Model
 from ovnni.workflows.fitting import calibration_from
+
+LEAST_KEPT = 0.01
+"""The smallest share of known images that a threshold may keep."""
 
 
 def calibrate(
@@ -52,9 +58,11 @@ def calibrate(
         raise OvnniError("Give either a share to keep, or outliers and a share of them to accept.")
     if data is None and keep is None and accept is None:
         raise OvnniError("Give known images, a share to keep, or outliers and a share to accept.")
+    if out is not None:
+        Output(out, MODEL)  # A refusal comes before the images are scored.
     model, progress = as_model(model), progress or Progress()
     keep = model.keep if keep is None else keep
-    check_number("The share to keep", keep, minimum=0.01, below=1)
+    check_number("The share to keep", keep, minimum=LEAST_KEPT, below=1)
     if accept is not None:
         check_number("The share to accept", accept, minimum=0.001, below=1)
     if (data is not None or outliers is not None) and model.training_images is None:
@@ -185,13 +193,26 @@ def _aimed_at_outliers(model: Model, folder: Path, accept: float, progress: Prog
     corpus = read_unlabelled(folder, model.classes[0], model.provenance)
     plan = _new_images(model, corpus, _calibration_split(model, corpus), is_labelled=False)
     progress.data_understood(plan)
+    count, needed = len(plan.calibration), model.task.fewest_calibration_images(1 - accept)
+    if count < needed:
+        raise OvnniError(
+            f"A threshold that accepts {accept:.1%} takes at least {needed} unknown images, and "
+            f"{folder} has {count}. Give more, or accept a larger share."
+        )
     scored = _scored(model, plan.calibration, progress)
     doubts = scored._replace(scores=Scores(scored.scores.log_scores, -scored.scores.certainty))
     threshold = -calibration_from(doubts, plan, 1 - accept, is_labelled=False).threshold
 
     known = model.calibration.certainties
     keep = model.keep if known is None else float((known >= threshold).mean())
-    used = f"{corpus.name} ({len(plan.calibration):,} images, {accept:.1%} to be accepted)"
+    if threshold == inf or (known is not None and keep <= max(accept, LEAST_KEPT)):
+        raise OvnniError(
+            f"A threshold that accepts only {accept:.1%} of the {count:,} images in {folder} would "
+            f"keep {0 if known is None else keep:.1%} of known images, which is no better than "
+            "chance. Check that none of them is of a known class, and give more of them, accept a "
+            "larger share, or train with them as a class."
+        )
+    used = f"{corpus.name} ({count:,} images, {accept:.1%} to be accepted)"
     return replace(
         model,
         calibration=replace(model.calibration, threshold=threshold, keep=keep),

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 
 from ovnni.core.errors import OvnniError
+from ovnni.core.output_kinds import EVALUATION
+from ovnni.core.outputs import Output
 from ovnni.core.process import quiet_lightning
 from ovnni.core.progress import Progress
-from ovnni.core.run_folder import check_run_folder, whole_folder
 from ovnni.data.corpus import Corpus
 from ovnni.data.for_model import read_labelled, scoring_plan
 from ovnni.data.formats import anomalies as anomaly_formats
@@ -48,11 +50,11 @@ def evaluate(
     `data` is any labelled layout that training reads; of one with splits, the test split. `classes`
     names the masks' classes, as `dataset.classes` does. `anomalies` are folders of images whose
     masks say only known or not, and need no `data`."""
-    out, progress = Path(out).expanduser(), progress or Progress()
-    if (out / "models").exists():
-        raise OvnniError(f"{out} holds trained models. Give the evaluation a folder of its own.")
-    check_run_folder(out, [Path(given) for given in (model, data) if isinstance(given, str | Path)])
+    reads = [Path(given) for given in (model, data) if isinstance(given, str | Path)]
+    reads += [*outlier_folders(outliers).values(), *outlier_folders(anomalies).values()]
+    output, progress = Output(out, EVALUATION, reads), progress or Progress()
     model = as_model(model)
+    review = TrainingReview(_training_pictures(model))
     anomaly_sets = {
         name: _unseen_anomalies(model, name, top)
         for name, top in outlier_folders(anomalies).items()
@@ -78,13 +80,11 @@ def evaluate(
         keep=model.keep,
         settings={"model": model.method},
     )
-    pictures = model.extra_files.get(PICTURES_FILE)
-    review = TrainingReview(TrainingPictures.from_bytes(pictures) if pictures else None)
     with (
         quiet_lightning(),
         float_settings(),
         torch.no_grad(),
-        whole_folder(out, progress) as folder,
+        output.writing(progress.note) as folder,
     ):
         if data is not None:
             record.recommended = model.method
@@ -113,6 +113,17 @@ def plan_for(
         corpus.findings.notes.append("Only the test split is used.")
     images = Split.joined(list(corpus.splits.values())) if corpus.test is None else corpus.test
     return scoring_plan(corpus, images, model.classes, model.preprocessing, model.seen_images)
+
+
+def _training_pictures(model: Model) -> TrainingPictures | None:
+    content = model.extra_files.get(PICTURES_FILE)
+    try:
+        return TrainingPictures.from_bytes(content) if content else None
+    except (SafetensorError, LookupError, TypeError, ValueError) as error:
+        raise OvnniError(
+            f"The model's {PICTURES_FILE} is damaged: {error}. Copy it again, or delete it to get "
+            "a report without training images."
+        ) from error
 
 
 def _unseen_anomalies(model: Model, name: str, top: Path) -> AnomalySet:

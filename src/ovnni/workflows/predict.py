@@ -5,12 +5,14 @@ from math import log
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ovnni.core.drafts import is_set_aside
 from ovnni.core.errors import OvnniError
+from ovnni.core.files import fitting_name
+from ovnni.core.outputs import Output
 from ovnni.core.prediction_sets import PredictionSets
 from ovnni.core.progress import progress_bar
-from ovnni.data.images.listing import is_image, walk
+from ovnni.data.images.listing import is_image, normalised_name, walk
 from ovnni.model.model import Model
-from ovnni.tasks.maps import MAP_FOLDERS
 from ovnni.tasks.task import Destination
 
 DOCUMENTS = (".csv", ".html", ".json", ".md", ".txt", ".xml", ".xmp", ".yaml", ".yml")
@@ -28,7 +30,7 @@ class Predicted(NamedTuple):
 def predict_files(
     model: Model,
     images: Mapping[Path, Path],
-    out: Path,
+    output: Output,
     sets: PredictionSets | None = None,
     batch_size: int | None = None,
 ) -> Predicted:
@@ -45,8 +47,9 @@ def predict_files(
             else:
                 yield path, answer
 
-    destination = Destination(out, images, model.classes, model.preprocessing, sets)
-    tally = model.task.write_predictions(answered(), destination)
+    with output.writing() as draft:
+        destination = Destination(draft, images, model.classes, model.preprocessing, sets)
+        tally = model.task.write_predictions(answered(), destination)
     summary = model.task.summarise(tally) if tally.images else []
     if tally.images and rejects_far_too_much(
         tally.unknown / tally.images, tally.images, model.keep
@@ -57,7 +60,7 @@ def predict_files(
             "with another camera or light. If they are known, `ovnni calibrate` fits the threshold "
             "to them."
         )
-    return Predicted(tally.images, summary, sorted(notes), left_out)
+    return Predicted(tally.images, summary, sorted(notes), left_out + tally.left_out)
 
 
 def rejects_far_too_much(share: float, images: int, keep: float) -> bool:
@@ -69,33 +72,40 @@ def rejects_far_too_much(share: float, images: int, keep: float) -> bool:
     return images * divergence > log(1000)
 
 
-def find_inputs(inputs: Sequence[Path], out: Path, left_out: list[str]) -> dict[Path, Path]:
+def find_inputs(inputs: Sequence[Path], output: Output, left_out: list[str]) -> dict[Path, Path]:
     """Each image, and a relative name for its maps that no other image has."""
-    map_folders = [(out / folder).resolve() for folder in MAP_FOLDERS if (out / folder).exists()]
+    own_folders = output.subfolders
     named: dict[Path, Path] = {}
     taken: set[str] = set()
     for source in inputs:
         if not source.exists():
             raise OvnniError(f"There is no file or folder {source}.")
-        if any(source.resolve().is_relative_to(folder) for folder in map_folders):
-            raise OvnniError(f"{source} is where the predictions go. Choose another --out.")
         is_folder = source.is_dir()
         for path in walk(source) if is_folder else [source]:
             if path in named or any(
-                path.resolve().is_relative_to(folder) for folder in map_folders
+                path.resolve().is_relative_to(folder) for folder in own_folders
             ):
+                continue
+            relative = path.relative_to(source) if is_folder else Path(path.name)
+            if is_set_aside(relative.parent):
                 continue
             if is_folder and not is_image(path):
                 if path.suffix.lower() not in DOCUMENTS:
                     left_out.append(f"{path} is not in an image format that ovnni reads.")
                 continue
-            relative = path.relative_to(source) if is_folder else Path(path.name)
-            name, count = relative.with_suffix(".png"), 1
-            while str(name).lower() in taken:
-                count += 1
-                name = relative.with_name(f"{relative.stem}_{count}.png")
-            taken.add(str(name).lower())
-            named[path] = name
+            named[path] = _take_name(relative, taken)
     if not named:
         raise OvnniError(f"Found no image in {', '.join(map(str, inputs))}.")
     return named
+
+
+def _take_name(relative: Path, taken: set[str]) -> Path:
+    """Some file systems ignore case, and how an accent is spelled."""
+    ending, count = ".png", 1
+    while True:
+        name = relative.with_name(fitting_name(relative.stem, ending))
+        if (key := normalised_name(str(name)).lower()) not in taken:
+            taken.add(key)
+            return name
+        count += 1
+        ending = f"_{count}.png"

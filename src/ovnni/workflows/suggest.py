@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 
 from ovnni.core.errors import OvnniError, bullets, check_number
-from ovnni.core.files import write_text
+from ovnni.core.files import path_text, write_text
+from ovnni.core.output_kinds import SUGGESTIONS
+from ovnni.core.outputs import Output
 from ovnni.core.prediction import resize_maps
 from ovnni.core.progress import Progress
 from ovnni.core.spreadsheet import csv_rows
 from ovnni.core.threads import in_threads
 from ovnni.data.checks.files import Findings
 from ovnni.data.for_model import unlabelled
-from ovnni.data.images.listing import normalised_name
 from ovnni.data.split import Split
 from ovnni.devices.hardware import float_settings
 from ovnni.features.batches import in_chunks
@@ -23,7 +24,7 @@ from ovnni.methods.rule import Rule
 from ovnni.model.model import Model
 from ovnni.report.templates import TEMPLATES
 from ovnni.review.pictures import encoded, small_image
-from ovnni.review.suggestions import suggest
+from ovnni.review.suggestions import MAX_CANDIDATES, suggest
 
 COLUMNS = ["rank", "file", "label", "confidence", "unknown", "new_class"]
 MAX_SHOWN, MAX_CLUSTERS, SHOWN_OF_A_CLUSTER = 200, 12, 8
@@ -35,11 +36,21 @@ def write_suggestions(model: Model, pool: Path, count: int, out: Path, progress:
     """Writes suggestions.csv, new_classes.csv and suggestions.html. Returns the number of candidate
     new classes."""
     check_number("--count", count, minimum=1, whole=True)
+    if count > MAX_CANDIDATES:
+        raise OvnniError(
+            f"--count can be at most {MAX_CANDIDATES:,}. Label those, and train again for more."
+        )
+    output = Output(out, SUGGESTIONS)
     findings = Findings()
     split = unlabelled(pool, model.preprocessing, findings)
     if findings.notes:
         progress.note(bullets(findings.notes, 10))
     split = split[torch.tensor(sorted({key: i for i, key in enumerate(split.identities)}.values()))]
+    if len(split) > MAX_CANDIDATES:
+        progress.note(
+            f"Of the {len(split):,} images, the {MAX_CANDIDATES:,} least certain are candidates. "
+            "Other unknown images can join a candidate class, but not start one."
+        )
     embeddings, certainty, labels = score_pool(
         model, split, Runner(model.module.device, progress=progress)
     )
@@ -47,7 +58,7 @@ def write_suggestions(model: Model, pool: Path, count: int, out: Path, progress:
     picks, clusters = suggest(embeddings, certainty, unknown, count, training_embeddings(model))
 
     def row(index: int) -> list[Any]:
-        file, cluster = normalised_name(str(split.sources[index])), int(clusters[index])
+        file, cluster = path_text(split.sources[index]), int(clusters[index])
         return [
             file,
             model.classes[labels[index]],
@@ -67,12 +78,6 @@ def write_suggestions(model: Model, pool: Path, count: int, out: Path, progress:
         return {"title": title, "caption": caption, "items": list(in_threads(item, indices))}
 
     members = [(clusters == n).nonzero()[:, 0].tolist() for n in range(1, int(clusters.max()) + 1)]
-    with csv_rows(out / "suggestions.csv", COLUMNS) as write:
-        for rank, index in enumerate(picks, start=1):
-            write([rank, *row(index)])
-    with csv_rows(out / "new_classes.csv", COLUMNS[1:]) as write:
-        for index in (index for cluster in members for index in cluster):
-            write(row(index))
     galleries = [
         gallery(
             "Label these", f"Of {len(split):,} images, the most useful first.", picks[:MAX_SHOWN]
@@ -84,7 +89,14 @@ def write_suggestions(model: Model, pool: Path, count: int, out: Path, progress:
             gallery(f"Candidate class {number}", caption, cluster[:SHOWN_OF_A_CLUSTER])
         )
     page = TEMPLATES.get_template("suggestions.html.jinja").render(galleries=galleries)
-    write_text(out / "suggestions.html", page)
+    with output.writing(progress.note) as draft:
+        with csv_rows(draft / "suggestions.csv", COLUMNS) as write:
+            for rank, index in enumerate(picks, start=1):
+                write([rank, *row(index)])
+        with csv_rows(draft / "new_classes.csv", COLUMNS[1:]) as write:
+            for index in (index for cluster in members for index in cluster):
+                write(row(index))
+        write_text(draft / "suggestions.html", page)
     return len(members)
 
 

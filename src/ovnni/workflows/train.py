@@ -10,8 +10,9 @@ import torch
 
 from ovnni.core.files import write_text
 from ovnni.core.member import with_ancestors
+from ovnni.core.output_kinds import RUN
+from ovnni.core.outputs import Output
 from ovnni.core.recommendation import recommended
-from ovnni.core.run_folder import check_run_folder, whole_folder
 from ovnni.devices.hardware import Hardware, float_settings
 from ovnni.devices.world import World, launched, torchrun_world
 from ovnni.evaluation.costs import seconds_per_image
@@ -42,8 +43,9 @@ def run(
     experiment: Experiment, out: Path, store: Store, hardware: Hardware, watcher: Watcher
 ) -> RunRecord | None:
     """Returns None on all of torchrun's ranks but the first."""
-    files = [source for source in experiment.plan.train.sources[:1] if isinstance(source, Path)]
-    check_run_folder(out, [store.root, *files])
+    splits = [experiment.plan.train, *experiment.plan.scored.splits.values()]
+    folders = {path.parent for split in splits for path in split.sources if isinstance(path, Path)}
+    output = Output(out, RUN, [store.root, *folders])
     planned = PlannedRun.of(experiment, hardware)
     jobs = (torchrun_world() or World()).from_first(
         lambda: make_plan(planned.members, store, hardware)
@@ -52,7 +54,7 @@ def run(
         watcher.note(note)
     watcher.planned(jobs)
 
-    on_each_rank = partial(_on_each_rank, planned, store, hardware, out)
+    on_each_rank = partial(_on_each_rank, planned, store, hardware, output)
     if hardware.parallel == "slurm":
         from ovnni.training.slurm import Cluster
 
@@ -68,7 +70,7 @@ def _on_each_rank(
     planned: PlannedRun,
     store: Store,
     hardware: Hardware,
-    out: Path,
+    output: Output,
     jobs: TrainingPlan,
     watcher: Watcher,
     world: World,
@@ -88,7 +90,7 @@ def _on_each_rank(
         evaluations = evaluate(models, plan.scored, runner, world)
         if world.rank:
             return None
-        with whole_folder(out, watcher) as folder:
+        with output.writing(watcher.note) as folder:
             record = _write_run(planned, models, evaluations, runner, store, folder)
             record.seconds = {
                 "training": trained - started,
