@@ -3,7 +3,9 @@
 Names are imported on first use, so that loading a model does not import Lightning or Hydra.
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -44,43 +46,21 @@ if TYPE_CHECKING:
     from ovnni.workflows.compare import compare as compare
     from ovnni.workflows.evaluate import evaluate as evaluate
 
-_NAMES_BY_MODULE = {
-    "workflows.compare": ["Comparison", "compare"],
-    "data.corpus": ["Corpus"],
-    "data.formats.datasets": ["from_datasets"],
-    "devices.hardware": ["Hardware"],
-    "core.errors": ["OvnniError"],
-    "tasks.answers": ["Answer", "MapAnswer"],
-    "model.loading": ["load"],
-    "model.model": ["Model"],
-    "core.member": ["Adaptation", "Architecture", "Augmentation", "Init", "Recipe"],
-    "methods.detector": ["Detector"],
-    "methods.method": ["Method"],
-    "methods.reader": ["Reader", "Rows", "with_confidence_map"],
-    "methods.setup": ["Setup"],
-    "networks.activations": ["Sine"],
-    "networks.mlp": ["Mlp"],
-    "networks.network": ["Network"],
-    "core.prediction": ["Prediction", "Scores"],
-    "model.predictor": ["Predictor"],
-    "methods.rule": ["Rule"],
-    "workflows.calibrate": ["calibrate"],
-    "workflows.evaluate": ["evaluate"],
-    "training.modules": [
-        "AllVsAllClassifier",
-        "EnsembleClassifier",
-        "OneVsAllClassifier",
-        "SineEnsembleClassifier",
-    ],
+# The imports above, which only a type checker follows, are the one list of the public names.
+_HOMES = {
+    alias.name: statement.module
+    for block in ast.parse(Path(__file__).read_bytes()).body
+    if isinstance(block, ast.If)
+    for statement in block.body
+    if isinstance(statement, ast.ImportFrom) and statement.module
+    for alias in statement.names
 }
-_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-_PACKAGES = ["methods", "metrics"]
-__all__ = [*_HOMES, *_PACKAGES]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return import_module(f"ovnni.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'ovnni' has no attribute '{name}'")
-    return getattr(import_module(f"ovnni.{_HOMES[name]}"), name)
+    if _HOMES[name] == __name__:
+        return import_module(f"{__name__}.{name}")
+    return getattr(import_module(_HOMES[name]), name)
