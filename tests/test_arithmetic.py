@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from ovnni.devices.hardware import float_settings
-from ovnni.networks.prelu import PReLU
+from ovnni.networks.enet import PReLU
 
 
 @pytest.mark.parametrize("slope", [0.25, -0.5, 0.0])

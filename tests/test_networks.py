@@ -7,8 +7,8 @@ from ovnni.core.errors import OvnniError
 from ovnni.core.member import Architecture, Blueprint
 from ovnni.networks.enet import Up
 from ovnni.networks.factory import build, pretrained_scale, ready_to_score
+from ovnni.networks.libraries import pooled_by_products
 from ovnni.networks.network import Memo, Network, remembering, shared_networks
-from ovnni.networks.pooling import pooled_by_products
 
 
 def built(name, shape, outputs=5, **options):

@@ -1,4 +1,4 @@
-"""The convolutional network of the sine paper's section 5."""
+"""Plain convolutional networks: that of the sine paper's section 5, and ConfidNet's head."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -33,3 +33,13 @@ class ConvNet(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.classifier(self.convolutions(inputs))
+
+
+def confidence_head(input_shape: tuple[int, ...], outputs: int) -> nn.Module:
+    """ConfidNet's head (Corbiere et al. 2019), on features (B, D) or on a map (B, D, h, w)."""
+    if len(input_shape) == 1:
+        return Mlp(input_shape, outputs, hidden=[400] * 4)
+    head = nn.Sequential()
+    for inputs, width in pairwise([input_shape[0], 400, 120, 64, 64]):
+        head.extend([nn.Conv2d(inputs, width, 3, padding=1), nn.ReLU()])
+    return head.append(nn.Conv2d(64, outputs, 3, padding=1))

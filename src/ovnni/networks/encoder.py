@@ -64,12 +64,12 @@ class Encoder(nn.Module):
         with self._precision(images.device):
             late, early = self._maps(images) if self.dense else self._pooled(images)
         if self.dense:
-            finest = max(each.shape[2:] for each in late)
-            return torch.cat([resize_maps(each.float(), finest) for each in [*late, *early]], 1)
+            finest = max(maps.shape[2:] for maps in late)
+            return torch.cat([resize_maps(maps.float(), finest) for maps in [*late, *early]], 1)
         if not early:
             return torch.cat(late, 1).float()
         # At one length, so that no part outweighs another, and with entries of about 1.
-        parts = [F.normalize(each.float()) * sqrt(each.shape[1]) for each in [*late, *early]]
+        parts = [F.normalize(part.float()) * sqrt(part.shape[1]) for part in [*late, *early]]
         return torch.cat(parts, 1)
 
     def _precision(self, device: torch.device) -> AbstractContextManager[Any]:
@@ -93,8 +93,8 @@ class Encoder(nn.Module):
     def _pooled(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         if self.library == "smp":
             late, early = self._maps(images)
-            finest = max(each.shape[2:] for each in late)
-            late = [resize_maps(each, finest).mean((2, 3)) for each in late]
+            finest = max(maps.shape[2:] for maps in late)
+            late = [resize_maps(maps, finest).mean((2, 3)) for maps in late]
         elif not self.early_layers:
             return [self.model(images)], []
         else:
@@ -102,7 +102,7 @@ class Encoder(nn.Module):
             late = [self.model.forward_head(last, pre_logits=True)]
             if getattr(self.model, "global_pool", None) == "token":
                 late.append(last[:, self.model.num_prefix_tokens :].mean(1))
-        return late, [each.float().mean((2, 3)) for each in early]
+        return late, [maps.float().mean((2, 3)) for maps in early]
 
     def parameters_by_layer(self) -> list[list[nn.Parameter]]:
         """From the input to the output."""

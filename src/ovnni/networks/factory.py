@@ -11,26 +11,19 @@ from torch import nn
 from ovnni.core.errors import OvnniError, check_choice, check_like_defaults
 from ovnni.core.member import Architecture, Blueprint
 from ovnni.core.seeds import seeded
-from ovnni.networks.confidence_head import confidence_head
-from ovnni.networks.convnet import ConvNet
+from ovnni.networks import libraries
+from ovnni.networks.convnet import ConvNet, confidence_head
 from ovnni.networks.encoder import Encoder
 from ovnni.networks.enet import enet
-from ovnni.networks.libraries import (
-    cifar_resnet,
-    smp_scale,
-    smp_segmenter,
-    timm_classifier,
-    timm_settings,
-)
 from ovnni.networks.mlp import Mlp
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "mlp": Mlp,
     "convnet": ConvNet,
-    "cifar_resnet": cifar_resnet,
-    "timm": timm_classifier,
+    "cifar_resnet": libraries.cifar_resnet,
+    "timm": libraries.timm_classifier,
     "enet": enet,
-    "smp": smp_segmenter,
+    "smp": libraries.smp_segmenter,
     "encoder": Encoder,
     "confidence_head": confidence_head,
 }
@@ -96,7 +89,7 @@ def ready_to_score(body: nn.Module, blueprint: Blueprint) -> nn.Module:
     """In evaluation mode. A user's convolutions become channels-last, as ours are, which is faster,
     unless the network cannot take that: `view` refuses such tensors."""
     body = body.eval()
-    if not blueprint.architecture.factory or all(each.ndim != 4 for each in body.parameters()):
+    if not blueprint.architecture.factory or all(weight.ndim != 4 for weight in body.parameters()):
         return body
     like = next(body.parameters())
     try:
@@ -111,17 +104,17 @@ def pretrained_scale(architecture: Architecture) -> tuple[tuple[float, ...], ...
     """The pixel mean and deviation that a pretrained model expects."""
     match _pretrained_model(architecture):
         case "timm", model:
-            settings = timm_settings(model)
+            settings = libraries.timm_settings(model)
             return tuple(settings.mean), tuple(settings.std)
         case "smp", model:
-            return smp_scale(model)
+            return libraries.smp_scale(model)
     return None
 
 
 def pretrained_interpolation(architecture: Architecture) -> str:
     """How its training images were resized."""
     library, model = _pretrained_model(architecture)
-    is_bicubic = library == "timm" and timm_settings(model).interpolation == "bicubic"
+    is_bicubic = library == "timm" and libraries.timm_settings(model).interpolation == "bicubic"
     return "bicubic" if is_bicubic else "bilinear"
 
 

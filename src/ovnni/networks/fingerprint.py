@@ -67,7 +67,7 @@ class _Recorder(TorchDispatchMode):
 
     def _named(self, value: object) -> object:
         if isinstance(value, list | tuple):
-            return [self._named(each) for each in value]
+            return [self._named(item) for item in value]
         if not isinstance(value, Tensor):
             return _describe(value)
         if id(value) not in self.names:  # A weight, an input or a constant from outside.
@@ -143,7 +143,7 @@ def _sources(code: object, seen: set[int]) -> list[str]:
         parts = [code.__globals__.get(name) for name in code.__code__.co_names]
         parts.append(getattr(code, "__wrapped__", None))
         constants = [*parts, code.__defaults__, code.__kwdefaults__]
-    texts += [_describe(each) for each in constants if isinstance(each, CONSTANTS)]
+    texts += [_describe(value) for value in constants if isinstance(value, CONSTANTS)]
     return texts + [text for part in parts for text in _sources(part, seen)]
 
 
@@ -152,5 +152,5 @@ def _text(code: CodeType) -> str:
     with suppress(OSError):
         return inspect.getsource(code)
     # Code typed at a prompt has no source.
-    constants = [_text(each) if isinstance(each, CodeType) else each for each in code.co_consts]
+    constants = [_text(value) if isinstance(value, CodeType) else value for value in code.co_consts]
     return repr((code.co_code, code.co_names, constants))

@@ -9,7 +9,7 @@ from ovnni.core.member import Init
 @torch.no_grad()
 def initialise(network: nn.Module, init: Init, generator: torch.Generator) -> None:
     """For the fully connected and the plain convolutional network."""
-    layers = [each for each in network.modules() if isinstance(each, nn.Linear | nn.Conv2d)]
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     *hidden, output = [layer for layer in layers if isinstance(layer, nn.Linear)]
     named: dict[nn.Module, float | None] = {
         layer: init.convolutions if isinstance(layer, nn.Conv2d) else None for layer in layers

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ovnni.core.errors import OvnniError, check_choice
 from ovnni.networks.any_size import AnySize
-from ovnni.networks.pooling import PortablePooling
 
 
 def timm_settings(model: str) -> Any:
@@ -69,6 +70,27 @@ def smp_scale(encoder: str) -> tuple[tuple[float, ...], ...]:
     except (OSError, ValueError) as error:
         raise OvnniError(f"Could not fetch the pretrained weights of {encoder}: {error}") from error
     return tuple(settings["mean"]), tuple(settings["std"])
+
+
+def pooled_by_products(maps: Tensor, size: tuple[int, int]) -> Tensor:
+    """`F.adaptive_avg_pool2d(maps, size)`, as two matrix products."""
+    down, across = (
+        F.adaptive_avg_pool1d(torch.eye(old), new).to(maps)
+        for old, new in zip(maps.shape[2:], size, strict=True)
+    )
+    return down.T @ maps @ across
+
+
+class PortablePooling(nn.Module):
+    """Adaptive average pooling that also runs on Apple's GPUs, which lack it for uneven cells."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, maps: Tensor) -> Tensor:
+        pool = pooled_by_products if maps.is_mps else F.adaptive_avg_pool2d
+        return pool(maps, self.size)
 
 
 def smp_segmenter(

@@ -137,7 +137,7 @@ class PackedMlp(Pack):
 
     def member_states(self) -> list[dict[str, Tensor]]:
         stacked = self.state_dict()
-        return [{name: each[index] for name, each in stacked.items()} for index in range(self.size)]
+        return [{name: stacked[name][index] for name in stacked} for index in range(self.size)]
 
     def reseed(self, seeds: Sequence[int]) -> None:
         if not self.generators:  # A recorded step goes on drawing from these very ones.
@@ -148,4 +148,4 @@ class PackedMlp(Pack):
 
 def can_be_packed(networks: Sequence[nn.Module]) -> bool:
     """Whether all are fully connected networks of one shape."""
-    return all(type(each) is Mlp for each in networks) and len(set(map(repr, networks))) == 1
+    return all(type(body) is Mlp for body in networks) and len(set(map(repr, networks))) == 1

@@ -21,12 +21,12 @@ class Survey:
     structure: str
     parameters: int
     flops: int
-    """Of a forward pass on one input."""
+    """The cost of a forward pass on one input."""
     output_shape: tuple[int, ...]
     feature_shape: tuple[int, ...]
     early_width: int
     has_last_layer: bool
-    """One that maps the features to the logits."""
+    """Whether its last weighted layer maps the features to the logits."""
     has_negative_features: bool
 
 
