@@ -13,7 +13,7 @@ from ovnni.core.prediction import Scores
 from ovnni.methods.rule import Rule, argmax_classes, softmax_scores
 
 USUAL_SLOPE = 1.2
-"""Of the log-odds of being right, for each deviation of the certainty."""
+"""How much the log-odds of being right rise with each deviation of the certainty."""
 USUAL_REJECTED = 0.05
 MOST_REJECTED_OF_A_CLASS = 0.15
 
@@ -91,9 +91,8 @@ def fit_class_levels(rule: Rule, scores: Scores, labels: Tensor) -> Levelled | N
         right = certainty[(labels == label) & (predicted == label)]
         if len(right) > 1:
             # The second lowest at least, so that one odd image lifts nothing.
-            lows[label] = right.kthvalue(
-                max(2, round(MOST_REJECTED_OF_A_CLASS * len(right)))
-            ).values
+            rank = max(2, round(MOST_REJECTED_OF_A_CLASS * len(right)))
+            lows[label] = right.kthvalue(rank).values
     for _ in range(5):  # Each lift raises the threshold a little.
         threshold = (certainty + lifts[predicted]).quantile(USUAL_REJECTED)
         for label, low in lows.items():

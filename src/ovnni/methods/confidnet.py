@@ -6,10 +6,7 @@ from torch import Tensor
 
 from ovnni.core.member import Architecture, Member, Objective, Recipe
 from ovnni.core.prediction import Scores, resize_maps
-from ovnni.methods.method import Method, register
-from ovnni.methods.reader import Reader
-from ovnni.methods.rule import Rule
-from ovnni.methods.setup import Setup
+from ovnni.methods import Method, Reader, Rule, Setup, register
 from ovnni.networks.network import Network
 
 MAX_EPOCHS = 30

@@ -9,10 +9,8 @@ from torch import Tensor, nn
 from ovnni.core.errors import check_choice, check_number
 from ovnni.core.member import Member
 from ovnni.core.prediction import Scores
-from ovnni.methods.method import Method, register
-from ovnni.methods.reader import Reader
-from ovnni.methods.rule import Rule, log_add, log_mean_softmax, softmax_scores
-from ovnni.methods.setup import Setup
+from ovnni.methods import Method, Reader, Rule, Setup, register
+from ovnni.methods.rule import log_add, log_mean_softmax, softmax_scores
 from ovnni.networks.network import Network
 
 FLOOR = 1e-4

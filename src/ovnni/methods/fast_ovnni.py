@@ -9,11 +9,8 @@ from torch.nn import functional as F
 from ovnni.core.errors import check_number
 from ovnni.core.prediction import Scores, resize_maps
 from ovnni.core.seeds import generator
-from ovnni.methods.method import Method, register
+from ovnni.methods import Method, Reader, Rule, Setup, register
 from ovnni.methods.ovnni import DistanceRule, equation_2
-from ovnni.methods.reader import Reader
-from ovnni.methods.rule import Rule
-from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
 
 NEIGHBOURS = 5
@@ -61,10 +58,8 @@ class FastOvnniRule(DistanceRule, saved_as="fast_ovnni"):
 
     def forward(self, inputs: Tensor) -> Scores:
         logits, _, embedding, _ = self.network.outputs(inputs)
-        distance = prototype_distance(embedding, self.prototypes)
-        one_vs_all = (
-            evidence(logits, resize_maps(distance, logits.shape[2:]), self.slope) - self.offset
-        )
+        distance = resize_maps(prototype_distance(embedding, self.prototypes), logits.shape[2:])
+        one_vs_all = evidence(logits, distance, self.slope) - self.offset
         log_scores, certainty = equation_2(one_vs_all, logits.log_softmax(1))
         return Scores(log_scores, smoothed(certainty) if self.smooth else certainty)
 
@@ -106,12 +101,8 @@ class FastOvnni(Method):
             int(j): order[train.labels[order] == j][:SAMPLES_PER_CLASS]
             for j in train.labels.unique()
         }
-        prototypes = torch.stack(
-            [
-                class_prototypes(train.features[rows], self.prototypes)
-                for rows in rows_of_class.values()
-            ]
-        )
+        by_class = (train.features[rows] for rows in rows_of_class.values())
+        prototypes = torch.stack([class_prototypes(rows, self.prototypes) for rows in by_class])
         offsets = []
         for j, rows in rows_of_class.items():
             distance = prototype_distance(train.features[rows], prototypes)[:, 0]

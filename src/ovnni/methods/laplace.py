@@ -11,10 +11,8 @@ import torch
 from torch import Tensor
 
 from ovnni.core.prediction import Scores, resize_maps
-from ovnni.methods.method import Method, register
-from ovnni.methods.reader import Reader, Rows
-from ovnni.methods.rule import Rule, softmax_scores
-from ovnni.methods.setup import Setup
+from ovnni.methods import Method, Reader, Rows, Rule, Setup, register
+from ovnni.methods.rule import softmax_scores
 from ovnni.networks.network import Network
 
 
@@ -52,7 +50,7 @@ def fit_posterior(train: Rows, count: int) -> tuple[Tensor, Tensor, Tensor]:
     # The bias is one more feature, which is always 1.
     scales = torch.cat([of_features, of_features.new_ones(1)]).clamp(min=0)
     curvatures = torch.outer(scales, of_classes.clamp(min=0))
-    squared_weights = sum(float(each.square().sum()) for each in train.last_layer())
+    squared_weights = sum(float(part.square().sum()) for part in train.last_layer())
 
     def improbability(log_prior: float) -> float:
         volume = float((curvatures / exp(log_prior)).log1p().sum())

@@ -14,10 +14,8 @@ from ovnni.core.errors import OvnniError
 from ovnni.core.member import Member
 from ovnni.core.prediction import Scores
 from ovnni.core.seeds import seeded
-from ovnni.methods.method import Method, register
-from ovnni.methods.reader import Reader
-from ovnni.methods.rule import Rule, log_mean_softmax, softmax_scores
-from ovnni.methods.setup import Setup
+from ovnni.methods import Method, Reader, Rule, Setup, register
+from ovnni.methods.rule import log_mean_softmax, softmax_scores
 from ovnni.networks.factory import build, with_defaults
 from ovnni.networks.last_layer import ONE_PASS_AT_A_TIME, logits_of
 from ovnni.networks.network import Network
@@ -40,11 +38,8 @@ class SharedDropout(TorchFunctionMode):
         inputs, rate = bound["input"], bound.get("p", 0.5)
         if rate > 0:
             self.calls += 1
-        shape = (
-            inputs.shape[1:]
-            if function is F.dropout
-            else [inputs.shape[1], *[1] * (inputs.ndim - 2)]
-        )
+        by_channel = [inputs.shape[1], *[1] * (inputs.ndim - 2)]
+        shape = inputs.shape[1:] if function is F.dropout else by_channel
         return inputs * F.dropout(torch.ones(1, *shape), rate).to(inputs)
 
 

@@ -8,10 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ovnni.core.prediction import Scores
-from ovnni.methods.method import Method, register
-from ovnni.methods.reader import Reader
-from ovnni.methods.rule import Rule, argmax_classes
-from ovnni.methods.setup import Setup
+from ovnni.methods import Method, Reader, Rule, Setup, register
+from ovnni.methods.rule import argmax_classes
 from ovnni.networks.network import Network
 
 

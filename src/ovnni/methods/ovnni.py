@@ -9,18 +9,9 @@ from torch import Tensor, nn
 from ovnni.core.errors import check_choice
 from ovnni.core.member import Member
 from ovnni.core.prediction import Scores, resize_maps
+from ovnni.methods import Method, Reader, Rule, Setup, register
 from ovnni.methods.adjustments import fit_class_levels
-from ovnni.methods.method import Method, register
-from ovnni.methods.reader import Reader
-from ovnni.methods.rule import (
-    Rule,
-    argmax_classes,
-    log_add,
-    log_mean_softmax,
-    log_sigmoid,
-    top_and_rest,
-)
-from ovnni.methods.setup import Setup
+from ovnni.methods.rule import argmax_classes, log_add, log_mean_softmax, log_sigmoid, top_and_rest
 from ovnni.networks.network import Network
 
 

@@ -7,9 +7,8 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from ovnni.methods import Reader, Setup
 from ovnni.methods.ensembles import EnsembleRule
-from ovnni.methods.reader import Reader
-from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
 
 BATCH_NORM_BATCHES = 20
@@ -38,7 +37,8 @@ def sampled_ensemble(
 def _recompute_batch_norm(
     samples: list[Network], setup: Setup, reader: Reader, draws: Generator
 ) -> None:
-    layers = [m for each in samples for m in each.body.modules() if isinstance(m, _BatchNorm)]
+    bodies = nn.ModuleList(sample.body for sample in samples)
+    layers = [layer for layer in bodies.modules() if isinstance(layer, _BatchNorm)]
     if not layers:
         return
     for layer in layers:

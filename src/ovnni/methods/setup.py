@@ -159,21 +159,16 @@ class Setup:
         is_plain = self.architecture and self.architecture.name in ("mlp", "convnet")
         setup = self if is_plain else self.on_features()
         assert setup.architecture
-        options = {"activation": activation} | (
-            {"batch_norm": False} if setup.architecture.name == "mlp" else {}
-        )
+        options: dict[str, Any] = {"activation": activation}
+        if setup.architecture.name == "mlp":
+            options["batch_norm"] = False
         setup = replace(setup, init=self.large_init, label=f"{setup.label}{activation} ")
         return setup.changed(options, {"weight_decay": 0, "one_vs_all_decay": None})
 
     def survey(self, blueprint: Blueprint) -> Survey:
-        architecture = blueprint.architecture
-        parts = (
-            architecture.name,
-            dict(architecture.options),
-            blueprint.input_shape,
-            blueprint.outputs,
-        )
-        key = digest(*parts), id(architecture.factory)
+        architecture, shapes = blueprint.architecture, (blueprint.input_shape, blueprint.outputs)
+        built = digest(architecture.name, dict(architecture.options), shapes)
+        key = built, id(architecture.factory)
         if key not in self._surveys:
             self._surveys[key] = survey(blueprint)
         return self._surveys[key]

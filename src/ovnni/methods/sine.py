@@ -3,12 +3,9 @@
 from dataclasses import dataclass
 
 from ovnni.core.member import Member
+from ovnni.methods import Method, Reader, Rule, Setup, register
 from ovnni.methods.ensembles import DeepEnsemble
-from ovnni.methods.method import Method, register
 from ovnni.methods.ovnni import OvnniRule
-from ovnni.methods.reader import Reader
-from ovnni.methods.rule import Rule
-from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
 
 

@@ -14,11 +14,8 @@ from torch import Generator, Tensor
 from ovnni.core.errors import check_number
 from ovnni.core.member import Member, Objective
 from ovnni.core.seeds import generator
-from ovnni.methods.method import Method, register
-from ovnni.methods.reader import Reader
-from ovnni.methods.rule import Rule
+from ovnni.methods import Method, Reader, Rule, Setup, register
 from ovnni.methods.sampled import sampled_ensemble
-from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
 
 

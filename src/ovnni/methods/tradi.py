@@ -9,11 +9,8 @@ from torch import Generator, Tensor
 from ovnni.core.errors import check_number
 from ovnni.core.member import Member
 from ovnni.core.seeds import generator
-from ovnni.methods.method import Method, register
-from ovnni.methods.reader import Reader
-from ovnni.methods.rule import Rule
+from ovnni.methods import Method, Reader, Rule, Setup, register
 from ovnni.methods.sampled import sampled_ensemble
-from ovnni.methods.setup import Setup
 from ovnni.networks.network import Network
 
 RANDOM_FEATURES = 10
@@ -46,16 +43,12 @@ class Tradi(Method):
         tracked = reader.stored(self.members(setup)[0]).part("tracker")
 
         def draw() -> dict[str, Tensor]:
-            return {
-                name: sample_weight(
-                    weight.cpu(),
-                    tracked[f"mean.{name}"],
-                    self.spread**2 * tracked[f"variance.{name}"],
-                    draws,
-                )
-                for name, weight in trained.body.named_parameters()
-                if f"mean.{name}" in tracked
-            }
+            weights = {}
+            for name, weight in trained.body.named_parameters():
+                if (mean := tracked.get(f"mean.{name}")) is not None:
+                    variance = self.spread**2 * tracked[f"variance.{name}"]
+                    weights[name] = sample_weight(weight.cpu(), mean, variance, draws)
+            return weights
 
         count = self.samples or setup.classes + 1
         return sampled_ensemble(trained, draw, count, setup, reader, draws)

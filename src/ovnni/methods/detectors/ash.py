@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ovnni.methods import register
 from ovnni.methods.detectors.scale import Scale, sharpening
-from ovnni.methods.method import register
 
 
 @register("ash")

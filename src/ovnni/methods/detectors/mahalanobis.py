@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ovnni.methods.detector import Detector, Fitted
-from ovnni.methods.method import register
-from ovnni.methods.reader import Rows
+from ovnni.methods import Detector, Fitted, Rows, register
 
 
 def class_means_and_whitening(
@@ -35,7 +33,7 @@ def _whitening_of_few(residuals: Tensor, shrinkage: float) -> Tensor:
     rows, width = residuals.shape
     squares, mixtures = torch.linalg.eigh(residuals @ residuals.T)
     axes, mean = F.normalize(residuals.T @ mixtures, dim=0), squares.sum() / width
-    along, elsewhere = (_deviations(each, mean, rows, shrinkage) for each in (squares, 0 * mean))
+    along, elsewhere = (_deviations(sums, mean, rows, shrinkage) for sums in (squares, 0 * mean))
     return torch.eye(width) / elsewhere + axes * (1 / along - 1 / elsewhere) @ axes.T
 
 

@@ -5,10 +5,8 @@ from dataclasses import replace
 from torch import Tensor
 from torch.nn import functional as F
 
-from ovnni.methods.detector import Fitted
+from ovnni.methods import Fitted, Rows, register
 from ovnni.methods.detectors.mahalanobis import Mahalanobis
-from ovnni.methods.method import register
-from ovnni.methods.reader import Rows
 
 
 @register("mahalanobis_pp")

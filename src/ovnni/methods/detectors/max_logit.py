@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from ovnni.methods.detector import Detector
-from ovnni.methods.method import register
+from ovnni.methods import Detector, register
 
 
 @register("max_logit")

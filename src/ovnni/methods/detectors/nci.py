@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional as F
 
-from ovnni.methods.detector import Detector, Fitted
-from ovnni.methods.method import register
-from ovnni.methods.reader import Rows
+from ovnni.methods import Detector, Fitted, Rows, register
 
 
 @register("nci")

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional as F
 
-from ovnni.methods.detector import Detector, Fitted
+from ovnni.methods import Detector, Fitted, Rows, register
 from ovnni.methods.detectors.knn import largest_products
-from ovnni.methods.method import register
-from ovnni.methods.reader import Rows
 
 
 @register("nnguide")

@@ -9,9 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ovnni.methods.detector import Detector, Fitted
-from ovnni.methods.method import register
-from ovnni.methods.reader import Rows
+from ovnni.methods import Detector, Fitted, Rows, register
 
 
 @register("ocsvm")

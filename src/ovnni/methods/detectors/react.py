@@ -6,9 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from ovnni.core.errors import check_number
-from ovnni.methods.detector import Detector, Fitted
-from ovnni.methods.method import register
-from ovnni.methods.reader import Rows
+from ovnni.methods import Detector, Fitted, Rows, register
 
 
 @register("react")

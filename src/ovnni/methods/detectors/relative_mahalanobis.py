@@ -8,10 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ovnni.methods.detector import Detector, Fitted
+from ovnni.methods import Detector, Fitted, Rows, register
 from ovnni.methods.detectors.mahalanobis import class_means_and_whitening
-from ovnni.methods.method import register
-from ovnni.methods.reader import Rows
 
 
 class Gaussians(NamedTuple):

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ovnni.core.errors import check_number
-from ovnni.methods.detector import Detector, Fitted
-from ovnni.methods.method import register
-from ovnni.methods.reader import Rows
+from ovnni.methods import Detector, Fitted, Rows, register
 
 
 def sharpening(features: Tensor, largest: Tensor) -> Tensor:
@@ -21,7 +19,7 @@ def sharpening(features: Tensor, largest: Tensor) -> Tensor:
 class Scale(Detector):
     needs_last_layer = needs_non_negative_features = True
     share: float = 0.15
-    """Of the features that count as the largest."""
+    """The share of the features that count as the largest."""
 
     def __post_init__(self) -> None:
         check_number("share", self.share, minimum=0.02, below=1)

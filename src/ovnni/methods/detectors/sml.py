@@ -4,9 +4,7 @@ data and over its deviation there. The paper's later smoothing of the map is lef
 import torch
 from torch import Tensor
 
-from ovnni.methods.detector import Detector, Fitted
-from ovnni.methods.method import register
-from ovnni.methods.reader import Rows
+from ovnni.methods import Detector, Fitted, Rows, register
 
 
 @register("sml")
@@ -16,10 +14,10 @@ class StandardisedMaxLogit(Detector):
     def fit(self, train: Rows) -> Fitted:
         top, predicted = train.logits.max(1)
         by_class = [top[predicted == j] for j in range(train.logits.shape[1])]
-        samples = [each if len(each) > 1 else top for each in by_class]
+        samples = [tops if len(tops) > 1 else top for tops in by_class]
         return {
-            "means": torch.stack([each.mean() for each in samples]),
-            "deviations": torch.stack([each.std() for each in samples]).clamp(min=1e-3),
+            "means": torch.stack([tops.mean() for tops in samples]),
+            "deviations": torch.stack([tops.std() for tops in samples]).clamp(min=1e-3),
         }
 
     @staticmethod

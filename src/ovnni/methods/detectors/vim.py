@@ -7,9 +7,7 @@ its second moment. a is the training mean of max z over that of r.
 import torch
 from torch import Tensor
 
-from ovnni.methods.detector import Detector, Fitted
-from ovnni.methods.method import register
-from ovnni.methods.reader import Rows
+from ovnni.methods import Detector, Fitted, Rows, register
 
 
 @register("vim")
