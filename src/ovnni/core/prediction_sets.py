@@ -14,6 +14,8 @@ from ovnni.core.errors import OvnniError, check_choice, check_number
 BY_CLASS = "_by_class"
 KINDS = tuple(score + ending for ending in ("", BY_CLASS) for score in ("lac", "aps", "raps"))
 FREE_RANKS, RANK_PENALTY = 2, 0.01
+PROBABILITY, APS_SCORE, RANK, LABEL = range(4)
+"""The columns of `true_class_scores`."""
 
 
 def conformal_scores(log_scores: np.ndarray, certainty: np.ndarray) -> np.ndarray:
@@ -52,7 +54,7 @@ class PredictionSets:
                 "`ovnni calibrate MODEL DATA` adds them, if DATA has labels."
             )
         self.score = kind.removesuffix(BY_CLASS)
-        scores, labels = self._scores(calibration), calibration[:, 3]
+        scores, labels = self._scores(calibration), calibration[:, LABEL]
         groups = [scores[labels == j] for j in range(classes)] if kind != self.score else [scores]
         self.limits = np.array([_quantile(group, coverage) for group in groups])
 
@@ -62,9 +64,9 @@ class PredictionSets:
 
     def _scores(self, by_class: np.ndarray) -> np.ndarray:
         if self.score == "lac":
-            return 1 - by_class[..., 0]
+            return 1 - by_class[..., PROBABILITY]
         penalty = RANK_PENALTY if self.score == "raps" else 0
-        return by_class[..., 1] + penalty * (by_class[..., 2] - FREE_RANKS).clip(min=0)
+        return by_class[..., APS_SCORE] + penalty * (by_class[..., RANK] - FREE_RANKS).clip(min=0)
 
 
 def _quantile(scores: np.ndarray, coverage: float) -> float:

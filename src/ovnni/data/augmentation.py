@@ -17,7 +17,8 @@ from ovnni.core.member import Augmentation
 from ovnni.core.resizing import resampling_weights, to_unit
 from ovnni.core.transfer import to_device_async
 
-BRIGHTNESS, CONTRAST, SATURATION = range(3)
+COLOUR_STEPS = ("brightness", "contrast", "saturation")
+CONTRAST, SATURATION = map(COLOUR_STEPS.index, ("contrast", "saturation"))
 
 
 class Views(NamedTuple):
@@ -37,7 +38,7 @@ def augment(images: Tensor, labels: Tensor, how: Augmentation) -> tuple[Tensor, 
     """Images (B, C, H, W) with labels (B,) or masks (B, H, W). Each sample gets its own draw."""
     if how.scale or how.crop or how.jitter:
         drawn = draw_views(len(images), images.shape[2:], how)
-        views = Views(*(to_device_async(each, images.device) for each in drawn))
+        views = Views(*(to_device_async(column, images.device) for column in drawn))
         images = to_unit(images)
         if how.scale or how.crop:
             images, labels = _scaled_and_cropped(images, labels, views, how)
@@ -51,9 +52,8 @@ def augment(images: Tensor, labels: Tensor, how: Augmentation) -> tuple[Tensor, 
         images = torch.where(flipped[:, None], images.flip(3), images)
         labels = torch.where(flipped, labels.flip(2), labels) if has_masks else labels
     if how.shift:
-        offsets = to_device_async(
-            torch.randint(2 * how.shift + 1, (2, len(images), 1)), images.device
-        )
+        offsets = torch.randint(2 * how.shift + 1, (2, len(images), 1))
+        offsets = to_device_async(offsets, images.device)
         images = _shifted(images, offsets, how.shift, 0)
         labels = _shifted(labels[:, None], offsets, how.shift, VOID)[:, 0] if has_masks else labels
     return images, labels
@@ -99,11 +99,8 @@ def draw_views(count: int, size: torch.Size, how: Augmentation) -> Views:
         corners.append([window["top"] - top_padding, window["left"] - left_padding])
         if how.jitter:
             colours = jitter.make_params([])
-            by_step = [
-                colours[f"{name}_factor"] for name in ("brightness", "contrast", "saturation")
-            ]
             steps.append([step for step in colours["fn_idx"].tolist() if step <= SATURATION])
-            factors.append([by_step[step] for step in steps[-1]])
+            factors.append([colours[f"{COLOUR_STEPS[step]}_factor"] for step in steps[-1]])
     return Views(*map(torch.tensor, (sizes, corners, steps, factors)))
 
 

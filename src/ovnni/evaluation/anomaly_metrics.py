@@ -24,6 +24,7 @@ from ovnni.model.model import Model
 
 LEVELS, COARSE_LEVELS = 2**16, 2**10
 """For the figures, and for their resamples."""
+LEVELS_PER_WIDTH = 2**12
 
 
 class AnomalyMetrics(Callback):
@@ -48,16 +49,8 @@ def _maps(file: IO[bytes], split: Split) -> Iterator[tuple[Tensor, np.ndarray]]:
     file.seek(0)
     for index in torch.arange(len(split)).split(1):
         (mask,) = split.read_truth(index)
-        yield (
-            resize_maps(torch.from_numpy(np.load(file))[None, None], mask.shape)[0, 0],
-            mask.numpy(),
-        )
-
-
-def _levels(certainty: Tensor, spread: Spread) -> np.ndarray:
-    """They rise as the certainty falls: finely near that of known data, and coarsely far out."""
-    standard = (spread.centre - certainty) / spread.width
-    return (LEVELS / 16 * standard.asinh() + LEVELS / 2).clamp(0, LEVELS - 1).long().numpy()
+        certainty = torch.from_numpy(np.load(file))
+        yield resize_maps(certainty[None, None], mask.shape)[0, 0], mask.numpy()
 
 
 def _measured(
@@ -66,7 +59,8 @@ def _measured(
     spread, totals = Spread.of(calibration), np.zeros((2, LEVELS), np.int64)
     coarse, kept = [], []
     for certainty, mask in _maps(file, data.split):
-        levels, is_kept = _levels(certainty, spread), (certainty >= calibration.threshold).numpy()
+        levels = spread.levels(certainty, LEVELS, LEVELS_PER_WIDTH).numpy()
+        is_kept = (certainty >= calibration.threshold).numpy()
         kinds = (mask != OUTLIER) & (mask != VOID), mask == OUTLIER
         counts = np.stack([np.bincount(levels[kind], minlength=LEVELS) for kind in kinds])
         totals += counts
@@ -76,21 +70,20 @@ def _measured(
     flagged = totals[:, ::-1].cumsum(1)[:, ::-1]
     best_f1 = (2 * flagged[1] / (flagged.sum(0) + flagged[1, 0])).argmax()
     smallest = OBSTACLES if data.has_small_objects else ANOMALIES
-    components = [
-        component_scores(_levels(certainty, spread) >= best_f1, mask, smallest)
-        for certainty, mask in _maps(file, data.split)
-    ]
+    components = []
+    for certainty, mask in _maps(file, data.split):
+        is_flagged = spread.levels(certainty, LEVELS, LEVELS_PER_WIDTH).numpy() >= best_f1
+        components.append(component_scores(is_flagged, mask, smallest))
 
     def measures(images: np.ndarray, counts: np.ndarray) -> dict[str, float]:
         detection = detection_metrics(counts[0], counts[1])
-        shares = [
-            ratio(a, b, "there are no such pixels")
-            for a, b in zip(np.take(kept, images, 0).sum(0), counts.sum(1), strict=True)
-        ]
+        known_kept, accepted = np.take(kept, images, 0).sum(0)
+        known, outliers = counts.sum(1)
         scores = (np.concatenate([components[i][side] for i in images]) for side in (0, 1))
         return {
             **{f"pixel_{name}": detection[name] for name in ("auroc", "aupr", "fpr95")},
-            **dict(zip(["pixel_known_kept", "pixel_outliers_accepted"], shares, strict=True)),
+            "pixel_known_kept": ratio(known_kept, known, "there are no such pixels"),
+            "pixel_outliers_accepted": ratio(accepted, outliers, "there are no such pixels"),
             **component_metrics(*scores),
         }
 

@@ -20,6 +20,7 @@ from ovnni.networks.network import (
 )
 
 MAX_IMAGES = 256
+MAX_TIMINGS, ENOUGH_SECONDS = 3, 0.2
 
 
 @torch.no_grad()
@@ -31,14 +32,9 @@ def seconds_per_image(models: Mapping[str, Model], device: torch.device) -> dict
         count = min(preprocessing.batch_size // 4 + 1, MAX_IMAGES)
         noise = torch.rand(count, *preprocessing.shape, generator=generator("timing"))
         inputs = preprocessing.normalise(noise.to(device))
-        encoders = [
-            network
-            for network in network_uses(m.rule for m in group.values())
-            if network.is_encoder
-        ]
-        encoder_seconds = {
-            network: _best_time(partial(_encode, network, inputs)) for network in encoders
-        }
+        networks = network_uses(model.rule for model in group.values())
+        encoders = [network for network in networks if network.is_encoder]
+        encoder_seconds = {net: _best_time(partial(_encode, net, inputs)) for net in encoders}
         encoded = {network: network.outputs(inputs) for network in encoders}
         for name, model in group.items():
             total = _best_time(partial(_score, model.rule, inputs, encoded))
@@ -58,7 +54,7 @@ def _score(rule: Rule, inputs: Tensor, encoded: Mapping[Network, Outputs]) -> Te
 
 def _best_time(work: Callable[[], Tensor]) -> float:
     timings: list[float] = []
-    while len(timings) < 3 and sum(timings) < 0.2:
+    while len(timings) < MAX_TIMINGS and sum(timings) < ENOUGH_SECONDS:
         started = time.perf_counter()
         work().cpu()  # Waits for the device.
         timings.append(time.perf_counter() - started)

@@ -25,18 +25,23 @@ class Result(NamedTuple):
     low: float = float("nan")
     high: float = float("nan")
 
+    @property
+    def with_interval(self) -> tuple[float, float, float]:
+        return self.value, self.low, self.high
+
 
 def with_intervals(
     evaluations: Mapping[str, Evaluation], plan: DataPlan, replicates: int
 ) -> tuple[list[Result], list[Result]]:
     """The results, and each method's difference from MCP on the same resamples."""
-    errors = {name: _errors(each, plan, replicates) for name, each in evaluations.items()}
-    values = {name: _with_means(each.values, plan) for name, each in evaluations.items()}
+    errors = {name: _errors(evaluations[name], plan, replicates) for name in evaluations}
+    values = {name: _with_means(evaluations[name].values, plan) for name in evaluations}
     results, differences = [], []
     for name in evaluations:
         for column, (key, value) in enumerate(values[name].items()):
+            _, metric = key
             low, high = _interval(value, errors[name][:, column])
-            most = np.inf if key[1] in ("nll", "brier") else 1.0
+            most = np.inf if metric in ("nll", "brier") else 1.0
             results.append(Result(name, *key, value, max(low, 0.0), min(high, most)))
             if BASELINE in evaluations and name != BASELINE:
                 gap = value - values[BASELINE][key]
@@ -47,7 +52,7 @@ def with_intervals(
 
 def _with_means(values: Values, plan: DataPlan) -> Values:
     means = {
-        (family, metric): fmean(values[each, metric] for each in sets)
+        (family, metric): fmean(values[name, metric] for name in sets)
         for family, sets in plan.outlier_families.items()
         for outlier_set, metric in values
         if outlier_set == sets[0]

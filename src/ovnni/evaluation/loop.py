@@ -127,12 +127,9 @@ def _own_chunks(
 
 def _merged(callback: MethodMetrics, world: World) -> Evaluation:
     scoreboard = callback.scoreboard.cpu() if world.size > 1 else callback.scoreboard
-    states, shards = zip(
-        *world.gather((scoreboard.metric_state, callback.records.close())), strict=True
-    )
-    for rank, state in enumerate(states):
+    gathered = world.gather((scoreboard.metric_state, callback.records.close()))
+    for rank, (state, _) in enumerate(gathered):
         if rank != world.rank:
             scoreboard.merge_state(state)
-    return Evaluation(
-        scoreboard.compute(), records.joined(list(shards)), scoreboard.confusion.cpu().numpy()
-    )
+    rows = records.joined([shard for _, shard in gathered])
+    return Evaluation(scoreboard.compute(), rows, scoreboard.confusion.cpu().numpy())

@@ -44,16 +44,16 @@ class Spread(NamedTuple):
             return cls(threshold if isfinite(threshold) else 0.0, 1.0)
         return cls(float(known[(len(known) - 1) // 2]), float(known.std(dtype=float)) or 1.0)
 
-
-def coarse_levels(certainty: Tensor, spread: Spread) -> Tensor:
-    """By falling certainty: 64 bins to a deviation near the centre, and wider far out."""
-    standard = (spread.centre - certainty) / spread.width
-    return (64 * standard.asinh() + PIXEL_LEVELS / 2).clamp_(0, PIXEL_LEVELS - 1).long()
+    def levels(self, certainty: Tensor, count: int = PIXEL_LEVELS, per_width: int = 64) -> Tensor:
+        """They rise as the certainty falls: `per_width` to a deviation near the centre, and fewer
+        far out."""
+        standard = (self.centre - certainty) / self.width
+        return (per_width * standard.asinh() + count / 2).clamp_(0, count - 1).long()
 
 
 def coarse_counts(outcomes: Outcomes, groups: int, spread: Spread) -> Tensor:
     """(B, G, 512), from a row of outcomes for each image."""
-    cells = coarse_levels(outcomes.certainty, spread).add_(outcomes.group, alpha=PIXEL_LEVELS)
+    cells = spread.levels(outcomes.certainty).add_(outcomes.group, alpha=PIXEL_LEVELS)
     return count_cells(cells, groups * PIXEL_LEVELS).unflatten(-1, (groups, PIXEL_LEVELS))
 
 
@@ -87,7 +87,7 @@ def totaller(records: np.ndarray, groups: int, classes: int) -> Callable[[np.nda
 
         def of_pixels(rows: np.ndarray) -> Totals:
             weights = np.bincount(rows, minlength=len(records)).astype(float)
-            return {name: np.einsum("n,n...->...", weights, each) for name, each in columns.items()}
+            return {name: np.einsum("n,n...->...", weights, columns[name]) for name in names}
 
         return of_pixels
 
@@ -99,6 +99,6 @@ def totaller(records: np.ndarray, groups: int, classes: int) -> Callable[[np.nda
     def of_images(rows: np.ndarray) -> Totals:
         sums = outcomes.at(torch.from_numpy(rows)).sums(groups, classes)
         ranked = np.bincount(cells[rows], minlength=groups * levels).reshape(groups, levels)
-        return {"ranked": ranked, **{name: each.numpy() for name, each in sums.items()}}
+        return {"ranked": ranked, **{name: total.numpy() for name, total in sums.items()}}
 
     return of_images

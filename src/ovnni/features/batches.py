@@ -14,7 +14,7 @@ from ovnni.data.split import Split
 from ovnni.networks.network import Memo, Network, Outputs, remembering
 
 MAX_MASKS = 8
-"""In a batch, since they are held at their own size."""
+"""A batch holds no more masks than this, since they stay at their own size."""
 
 
 @dataclass(frozen=True)

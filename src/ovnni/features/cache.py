@@ -37,7 +37,7 @@ def cached_grid(grid: Sequence[int]) -> list[int]:
 
 @dataclass(frozen=True)
 class Features:
-    """Of a split's images, mapped from the files. Each is (..., D), with its channels last."""
+    """A split's features, mapped from the files. Each image's are (..., D), with channels last."""
 
     shards: list[Tensor]
     shard_of_image: Tensor
@@ -70,7 +70,7 @@ class Features:
 
 @dataclass
 class FeatureCache:
-    """Of one trunk, on images that are prepared in one way."""
+    """The features of one trunk, on images that are prepared in one way."""
 
     store: Store
     trunk: Member

@@ -96,14 +96,11 @@ class Runner:
                 yield batch.indices, outputs
             return
         cached = self.features(trunk, split, preprocessing)
+        outputs_of = network.body_outputs if network.trunk else Outputs.of_encoder
         for chunk in chunks:
             features = cached.of_images(chunk).to(self.device)
             with torch.no_grad():
-                outputs = (
-                    network.body_outputs(features)
-                    if network.trunk
-                    else Outputs.of_encoder(features)
-                )
+                outputs = outputs_of(features)
             yield chunk, outputs
 
     def _is_cached_whole(self, member: Member) -> bool:

@@ -93,9 +93,8 @@ class RankedCounts(Metric):
             return np.concatenate([below[:, ::-1], at, above], 1)
         if not len(self.scores):
             return np.zeros((self.groups, 0), np.int64)
-        scores, groups = (
-            dim_zero_cat(each).cpu().numpy() for each in (self.scores, self.memberships)
-        )
+        scores = dim_zero_cat(self.scores).cpu().numpy()
+        groups = dim_zero_cat(self.memberships).cpu().numpy()
         return exact_counts([scores[groups == group] for group in range(self.groups)])
 
     def compute(self) -> Any:

@@ -51,10 +51,8 @@ class Scoreboard(RankedCounts):
         if pixels:
             self.shapes["per_image"] = (self.groups, len(PER_IMAGE) + 1)
         for name, shape in self.shapes.items():
-            is_count = name in ("binned", "overlap", "rejected")
-            self.add_state(
-                name, torch.zeros(shape, dtype=torch.int64 if is_count else torch.float64), "sum"
-            )
+            dtype = torch.int64 if name in ("binned", "overlap", "rejected") else torch.float64
+            self.add_state(name, torch.zeros(shape, dtype=dtype), "sum")
         self.add_state("confusion", torch.zeros(classes + 1, classes, 2, dtype=torch.int64), "sum")
         self._image_sums: dict[str, Tensor] = {}
         self._bands: list[tuple[Tensor, Tensor, Tensor]] = []

@@ -17,7 +17,7 @@ def selective_metrics(right: np.ndarray, wrong: np.ndarray) -> dict[str, float]:
     if not occupied.any():
         return dict.fromkeys(names, Undefined("there are no known samples"))
     size, wrong = (right + wrong)[occupied], wrong[occupied]
-    kept, errors = (np.concatenate([[0], each.cumsum()]) for each in (size, wrong))
+    kept, errors = (np.concatenate([[0], counts.cumsum()]) for counts in (size, wrong))
 
     # Within a tie of error rate r, the risk at k kept is r + (errors before - r kept before) / k.
     rate = wrong / size

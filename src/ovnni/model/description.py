@@ -35,7 +35,7 @@ class Describer:
             self.tensors[key] = value
             return {"tensor": key}
         if isinstance(value, nn.ModuleList | list | tuple):
-            return [self.describe(each) for each in value]
+            return [self.describe(item) for item in value]
         if value is None or isinstance(value, int | float | str):
             return value
         raise OvnniError(f"A rule's argument of type {type(value).__name__} cannot be saved.")
@@ -129,7 +129,7 @@ class Builder:
                     self._restore(rule, described.get("state", {}))
                 return rule
             case list():
-                return [self.make(each) for each in described]
+                return [self.make(item) for item in described]
             case _:
                 return described
 

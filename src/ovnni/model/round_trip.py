@@ -17,7 +17,7 @@ def as_saved(rule: Rule, method: str, preprocessing: Preprocessing, device: torc
     if not describer.outside_rules:
         return rule
     architectures = [network.blueprint.architecture for network in describer.networks]
-    factories = {each.name: each.factory for each in architectures if each.factory}
+    factories = {kind.name: kind.factory for kind in architectures if kind.factory}
     builder = Builder(describer.tensors, {**describer.outside_rules, **factories})
     for network in describer.network_descriptions:
         builder.add_network(network)

@@ -5,6 +5,7 @@ from math import isnan
 from statistics import fmean, stdev
 
 from ovnni.evaluation.intervals import Result
+from ovnni.report.run_record import RunRecord
 
 
 def number(value: float, metric: str, sign: str = "") -> str:
@@ -15,7 +16,7 @@ def number(value: float, metric: str, sign: str = "") -> str:
 
 
 def _with_interval(row: Result, sign: str = "") -> str:
-    value, low, high = (number(each, row.metric, sign) for each in row[3:])
+    value, low, high = (number(value, row.metric, sign) for value in row.with_interval)
     return value if isnan(row.low) else f"{value} [{low}, {high}]"
 
 
@@ -26,3 +27,8 @@ def over_seeds(rows: Sequence[Result], sign: str = "") -> str:
     if any(map(isnan, values)):
         return "undefined"
     return f"{number(fmean(values), metric, sign)} ± {number(stdev(values), metric)}"
+
+
+def rows_of(runs: Sequence[RunRecord], *key: str) -> list[Result]:
+    """The result with this method, metric and outlier set, from every run that has it."""
+    return [row for run in runs if (row := run.row(*key))]

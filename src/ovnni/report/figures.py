@@ -12,10 +12,12 @@ from ovnni.metrics.calibration import BINS
 from ovnni.metrics.scoreboard import Totals
 from ovnni.model.model import Model
 from ovnni.report.panels import draw_panels, panel_images
-from ovnni.report.style import BLACK, GREY, Figures, in_legible_groups, look
+from ovnni.report.style import BLACK, GREY, SILVER, Figures, in_legible_groups, look
 
 EDGES = np.linspace(0, 1, BINS + 1)
 MAX_CONFUSED = 30
+MIN_PER_BIN = 10
+ByMethod = Mapping[str, Totals]
 
 
 def draw_all(
@@ -38,9 +40,10 @@ def draw_all(
     for ending, methods in in_legible_groups(totals).items():
         some = {name: totals[name] for name in methods}
         if sets:
-            roc_curves(figures, some, sets, ending)
-        confidence_histograms(figures, some, sets[:1], ending)
-        calibration_curves(figures, some, sets[:1], ending)
+            roc_curves(figures, f"roc{ending}", some, sets)
+        confidence_histograms(figures, f"confidence{ending}", some, sets)
+        reliability_curves(figures, f"reliability{ending}", some, sets)
+        accuracy_curves(figures, f"accuracy_against_confidence{ending}", some, sets)
 
 
 def confusion_matrix(
@@ -72,87 +75,70 @@ def _shares(counts: np.ndarray, of: np.ndarray | float) -> np.ndarray:
     return np.divide(counts, of, out=np.full(counts.shape, np.nan), where=np.asarray(of) > 0)
 
 
-def roc_curves(
-    figures: Figures, totals: Mapping[str, Totals], outlier_sets: Sequence[str], ending: str = ""
-) -> None:
+def roc_curves(figures: Figures, name: str, totals: ByMethod, sets: Sequence[str]) -> None:
     caption = "ROC curves, with a logarithmic axis because the useful thresholds reject little."
-    with figures.figure(
-        f"roc{ending}", caption, len(outlier_sets), size=(3.6, 3.2), legend=True
-    ) as axes:
-        for group, (ax, name) in enumerate(zip(axes, outlier_sets, strict=True), FIRST_OUTLIER_SET):
-            for index, (method, each) in enumerate(totals.items()):
-                ranked = each["ranked"][:, ::-1].cumsum(1)
+    with figures.figure(name, caption, len(sets), size=(3.6, 3.2), legend=True) as axes:
+        for group, (ax, title) in enumerate(zip(axes, sets, strict=True), FIRST_OUTLIER_SET):
+            for index, (method, sums) in enumerate(totals.items()):
+                ranked = sums["ranked"][:, ::-1].cumsum(1)
                 known, outliers = ranked[RIGHT] + ranked[WRONG], ranked[group]
                 rejected, caught = (100 * _shares(n, n[-1]) for n in (known, outliers))
                 grid = np.geomspace(0.1, 100, 240)
                 curve = np.interp(grid, np.r_[0, rejected], np.r_[0, caught])
                 ax.plot(grid, curve, markevery=(7 * index % 40, 40), **look(method))
-            ax.set(title=name, xscale="log", xlim=(0.1, 100), ylim=(0, 101))
+            ax.set(title=title, xscale="log", xlim=(0.1, 100), ylim=(0, 101))
             ax.set(xlabel="Known data rejected (%)", ylabel="Outliers caught (%)")
             ax.xaxis.set_major_formatter("{x:g}")
 
 
 def confidence_histograms(
-    figures: Figures, totals: Mapping[str, Totals], sets: Sequence[str], ending: str = ""
+    figures: Figures, name: str, totals: ByMethod, sets: Sequence[str]
 ) -> None:
     caption = (
         "Confidence of right predictions, wrong ones and outliers. Each histogram sums to 100%."
     )
-    with figures.figure(
-        f"confidence{ending}", caption, len(totals), 4, (2.7, 2.3), legend=True
-    ) as axes:
-        for ax, (method, each) in zip(axes, totals.items(), strict=True):
-            shares = 100 * _shares(each["binned"], each["binned"].sum(1, keepdims=True))
-            ax.stairs(shares[RIGHT], EDGES, fill=True, color="#c8c8c8", label="known, right")
-            ax.stairs(
-                shares[WRONG],
-                EDGES,
-                color=GREY,
-                linestyle="--",
-                linewidth=1.3,
-                label="known, wrong",
-            )
-            for name in sets:
-                ax.stairs(
-                    shares[FIRST_OUTLIER_SET],
-                    EDGES,
-                    color=BLACK,
-                    linewidth=1.3,
-                    label=f"outliers: {name}",
-                )
+    outlines = {WRONG: {"color": GREY, "linestyle": "--", "label": "known, wrong"}}
+    if sets:
+        outlines[FIRST_OUTLIER_SET] = {"color": BLACK, "label": f"outliers: {sets[0]}"}
+    with figures.figure(name, caption, len(totals), 4, (2.7, 2.3), legend=True) as axes:
+        for ax, (method, sums) in zip(axes, totals.items(), strict=True):
+            shares = 100 * _shares(sums["binned"], sums["binned"].sum(1, keepdims=True))
+            ax.stairs(shares[RIGHT], EDGES, fill=True, color=SILVER, label="known, right")
+            for group, style in outlines.items():
+                ax.stairs(shares[group], EDGES, linewidth=1.3, **style)
             ax.set(title=method, xlabel="Confidence", ylabel="Share (%)", ylim=(0, 102))
 
 
-def calibration_curves(
-    figures: Figures, totals: Mapping[str, Totals], sets: Sequence[str], ending: str = ""
-) -> None:
-    views = {"Known data": [RIGHT, WRONG]}
-    views |= {f"With {name}": [RIGHT, WRONG, FIRST_OUTLIER_SET] for name in sets}
+def _views(sets: Sequence[str]) -> dict[str, list[int]]:
+    """Each panel's title, and the groups that it counts."""
+    pooled = {f"With {name}": [RIGHT, WRONG, FIRST_OUTLIER_SET] for name in sets[:1]}
+    return {"Known data": [RIGHT, WRONG], **pooled}
+
+
+def reliability_curves(figures: Figures, name: str, totals: ByMethod, sets: Sequence[str]) -> None:
+    views = _views(sets)
     caption = (
         "Reliability: accuracy in each of 15 bins that holds ten or more. Outliers count as wrong."
     )
-    with figures.figure(
-        f"reliability{ending}", caption, len(views), size=(3.8, 3.4), legend=True
-    ) as axes:
+    with figures.figure(name, caption, len(views), size=(3.8, 3.4), legend=True) as axes:
         for ax, (title, groups) in zip(axes, views.items(), strict=True):
             ax.plot([0, 1], [0, 100], color="#cccccc", linewidth=1)
-            for method, each in totals.items():
-                counts = each["binned"][groups].sum(0)
-                filled = counts >= 10
-                confidence = each["confidence"][groups].sum(0)[filled] / counts[filled]
-                ax.plot(
-                    confidence, 100 * each["binned"][RIGHT, filled] / counts[filled], **look(method)
-                )
+            for method, sums in totals.items():
+                counts = sums["binned"][groups].sum(0)
+                filled = counts >= MIN_PER_BIN
+                confidence = sums["confidence"][groups].sum(0)[filled] / counts[filled]
+                accuracy = 100 * sums["binned"][RIGHT, filled] / counts[filled]
+                ax.plot(confidence, accuracy, **look(method))
             ax.set(title=title, xlabel="Mean confidence", ylabel="Accuracy (%)")
 
+
+def accuracy_curves(figures: Figures, name: str, totals: ByMethod, sets: Sequence[str]) -> None:
+    views = _views(sets)
     caption = "Accuracy of the predictions above each confidence. Outliers count as wrong."
-    with figures.figure(
-        f"accuracy_against_confidence{ending}", caption, len(views), size=(3.8, 3.4), legend=True
-    ) as axes:
+    with figures.figure(name, caption, len(views), size=(3.8, 3.4), legend=True) as axes:
         for ax, (title, groups) in zip(axes, views.items(), strict=True):
-            for method, each in totals.items():
-                above = each["binned"][:, ::-1].cumsum(1)[:, ::-1]
-                ax.plot(
-                    EDGES[:-1], 100 * _shares(above[RIGHT], above[groups].sum(0)), **look(method)
-                )
+            for method, sums in totals.items():
+                above = sums["binned"][:, ::-1].cumsum(1)[:, ::-1]
+                accuracy = 100 * _shares(above[RIGHT], above[groups].sum(0))
+                ax.plot(EDGES[:-1], accuracy, **look(method))
             ax.set(title=title, xlabel="Confidence threshold", ylabel="Accuracy above it (%)")

@@ -33,9 +33,7 @@ class Table:
         def line(cells: Sequence[str]) -> str:
             return f"| {' | '.join(cells)} |"
 
-        rule = [
-            "---" if column < self.text_columns else "---:" for column in range(len(self.header))
-        ]
+        rule = ["---"] * self.text_columns + ["---:"] * (len(self.header) - self.text_columns)
         header, *rows = ([_markdown(cell) for cell in row] for row in [self.header, *self.rows])
         body = "\n".join(map(line, [header, rule, *rows]))
         return f"## {_markdown(self.title)}\n\n{body}\n\n{_markdown(self.caption)}\n"

@@ -1,5 +1,6 @@
 """The OVNNI paper's panels: image, truth, prediction, and two methods' confidence."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,7 +15,7 @@ from ovnni.core.recommendation import recommended
 from ovnni.core.resizing import to_unit
 from ovnni.data.plan import DataPlan
 from ovnni.model.model import Model
-from ovnni.report.style import Figures
+from ovnni.report.style import BELOW, Figures
 from ovnni.tasks.colours import UNKNOWN_COLOUR, VOID_COLOUR, class_colours, painted
 
 IMAGES = 4
@@ -49,31 +50,20 @@ def draw_panels(
     chosen = torch.from_numpy(indices)
     images = plan.test.read_images(chosen, plan.preprocessing)
     truth = plan.test.read_labels(chosen, plan.preprocessing.size)
-    maps: dict[str, list[Tensor]] = {
-        "image": [],
-        "truth": list(truth),
-        "label": [],
-        "confidence": [],
-    }
+    maps: dict[str, list[Tensor]] = defaultdict(list, truth=list(truth))
     with figures.figure("panels", caption, columns * len(images), columns, size) as axes:
         for row, (image, mask) in enumerate(zip(images, truth, strict=True)):
             predictions = {name: models[name](image[None].to(device)) for name in shown}
             maps["image"].append(to_unit(image).expand(3, -1, -1).permute(1, 2, 0).clamp(0, 1))
-            maps["label"].append(predictions[main].label[0].cpu().short())
-            maps["confidence"].append(predictions[main].confidence[0].cpu())
+            prediction = predictions[main]
+            maps["label"].append(prediction.label[0].cpu().short())
+            maps["confidence"].append(prediction.confidence[0].cpu())
+            answer = prediction.label.masked_fill(prediction.unknown, OUTLIER)[0].cpu()
             pictures = {
                 "Image": maps["image"][-1],
                 "Truth": painted(mask, len(plan.classes)),
-                f"Prediction: {main}": painted(
-                    predictions[main]
-                    .label.masked_fill(predictions[main].unknown, OUTLIER)[0]
-                    .cpu(),
-                    len(plan.classes),
-                ),
-                **{
-                    f"Confidence: {name}": each.confidence[0].cpu()
-                    for name, each in predictions.items()
-                },
+                f"Prediction: {main}": painted(answer, len(plan.classes)),
+                **{f"Confidence: {name}": predictions[name].confidence[0].cpu() for name in shown},
             }
             for ax, (title, picture) in zip(axes[row * columns :], pictures.items(), strict=False):
                 drawn = ax.imshow(picture, cmap="cividis", vmin=0, vmax=1, interpolation="nearest")
@@ -82,10 +72,8 @@ def draw_panels(
         figure.colorbar(drawn, ax=axes, shrink=0.5, pad=0.01, label="Confidence")
         named = list(zip(plan.classes, class_colours(len(plan.classes)), strict=True))
         named = [*named[:MAX_LEGEND], ("unknown", UNKNOWN_COLOUR), ("void", VOID_COLOUR)]
-        patches = [
-            Patch(facecolor=np.divide(colour, 255).tolist(), edgecolor="black")
-            for _, colour in named
-        ]
-        figure.legend(patches, [name for name, _ in named], loc="outside lower center", ncols=10)
+        colours = np.divide([colour for _, colour in named], 255).tolist()
+        patches = [Patch(facecolor=colour, edgecolor="black") for colour in colours]
+        figure.legend(patches, [name for name, _ in named], loc=BELOW, ncols=10)
     with atomic_write(figures.folder / PANEL_ARRAYS) as file:
-        file.write(safetensors.torch.save({name: torch.stack(each) for name, each in maps.items()}))
+        file.write(safetensors.torch.save({name: torch.stack(maps[name]) for name in maps}))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from ovnni.data.corruptions import CORRUPTIONS, STRENGTHS
-from ovnni.report.cells import number, over_seeds
+from ovnni.report.cells import number, over_seeds, rows_of
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
 
@@ -27,13 +27,9 @@ def study_tables(runs: Sequence[RunRecord]) -> list[Table]:
     return [table for table in (_anomalies(runs), _sets(runs), _shift(runs)) if table.rows]
 
 
-def _cell(runs: Sequence[RunRecord], *key: str) -> str:
-    return over_seeds([row for run in runs if (row := run.row(*key))])
-
-
 def _anomalies(runs: Sequence[RunRecord]) -> Table:
     rows = [
-        [method, name, *(_cell(runs, method, each, name) for each in ON_ANOMALIES)]
+        [method, name, *(over_seeds(rows_of(runs, method, shown, name)) for shown in ON_ANOMALIES)]
         for method, name, metric, *_ in runs[0].results
         if metric == "pixel_auroc"
     ]
@@ -46,7 +42,7 @@ def _anomalies(runs: Sequence[RunRecord]) -> Table:
 
 def _sets(runs: Sequence[RunRecord]) -> Table:
     rows = [
-        [method, kind, *(_cell(runs, method, f"set_{each}_{kind}") for each in OF_SETS)]
+        [method, kind, *(over_seeds(rows_of(runs, method, f"set_{n}_{kind}")) for n in OF_SETS)]
         for method, _, metric, *_ in runs[0].results
         if (kind := metric.removeprefix("set_coverage_")) != metric
     ]

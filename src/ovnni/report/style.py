@@ -16,10 +16,14 @@ from ovnni.core.files import atomic_write
 
 BLACK, ORANGE, SKY, GREEN = "#000000", "#e69f00", "#56b4e9", "#009e73"
 BLUE, RED, PINK, GREY = "#0072b2", "#d55e00", "#cc79a7", "#888888"
-WINE, INDIGO, OLIVE, BROWN = "#882255", "#332288", "#999933", "#663300"
+WINE, INDIGO, OLIVE, BROWN, SILVER = "#882255", "#332288", "#999933", "#663300", "#c8c8c8"
 COLOURS = [BLUE, ORANGE, GREEN, RED, SKY, PINK, INDIGO, OLIVE, WINE, GREY, BROWN, BLACK]
 DASHES = ["-", "--", "-.", ":"]
 MARKERS = "os^vDPX*<>ph"
+CLASS_COLOURS = COLOURS[:-1]
+"""Black is kept for outliers."""
+CROSSES: dict[str, Any] = {"color": BLACK, "marker": "x"}
+BELOW: Any = "outside lower center"
 MAX_CURVES = 10
 LOOKS = {
     "mcp": (BLACK, "--", "o"),
@@ -102,9 +106,7 @@ class Figures:
             if legend:
                 handles, labels = axes[0].get_legend_handles_labels()
                 across = min(len(labels), int(width / 1.7))
-                figure.legend(
-                    handles, labels, loc="outside lower center", ncols=across, handlelength=3
-                )
+                figure.legend(handles, labels, loc=BELOW, ncols=across, handlelength=3)
             with atomic_write(self.folder / f"{name}.png") as file:
                 figure.savefig(file, format="png", dpi=130)
         self.captions[f"{name}.png"] = caption

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from math import log
 from statistics import fmean
 
+import numpy as np
+
 from ovnni.core.digests import digest
-from ovnni.report.cells import number
+from ovnni.report.cells import number, rows_of
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
 from ovnni.report.style import Figures, look
@@ -27,18 +29,13 @@ def sweep_table(groups: Mapping[str, Sequence[RunRecord]]) -> list[Table]:
     rows = []
     for title, runs in groups.items():
         for method in runs[0].methods:
-            by_column = [
-                [row.value for run in runs if (row := run.row(method, *key))] for key in columns
-            ]
+            by_column = [[row.value for row in rows_of(runs, method, *key)] for key in columns]
             cells = [number(fmean(values), "auroc") if values else "" for values in by_column]
             budget = f"{runs[0].budget}, ABLATION" if runs[0].is_ablation else runs[0].budget
             rows.append([title, budget, method, *cells])
     header = ["Run", "Budget", "Method", "Accuracy", *(f"AUROC: {name}" for name in sets)]
-    return (
-        [Table("Overview", "In %, and the mean over each run's seeds.", header, rows, 3)]
-        if rows
-        else []
-    )
+    caption = "In %, and the mean over each run's seeds."
+    return [Table("Overview", caption, header, rows, text_columns=3)] if rows else []
 
 
 def draw_sweeps(figures: Figures, groups: Sequence[Sequence[RunRecord]]) -> None:
@@ -48,7 +45,7 @@ def draw_sweeps(figures: Figures, groups: Sequence[Sequence[RunRecord]]) -> None
         others = {key: value for key, value in runs[0].settings.items() if key != SIGMA}
         if runs[0].settings.get(SIGMA) and runs[0].outlier_sets and runs[0].results:
             families[digest(others)].append(runs)
-    for count, family in enumerate(each for each in families.values() if len(each) > 1):
+    for count, family in enumerate(runs for runs in families.values() if len(runs) > 1):
         family.sort(key=lambda runs: runs[0].settings[SIGMA])
         _draw_sigma_curves(figures, f"sigma_{count + 1}" if count else "sigma", family)
 
@@ -66,10 +63,8 @@ def _draw_sigma_curves(figures: Figures, name: str, family: list[Sequence[RunRec
         for ax, outlier_set in zip(axes, first.outlier_sets, strict=True):
             for method in first.methods:
                 points = [_point(runs, method, outlier_set) for runs in family]
-                middle, low, high = zip(*points, strict=True)
-                errors = [
-                    [abs(a - b) for a, b in zip(middle, end, strict=True)] for end in (low, high)
-                ]
+                middle, *ends = np.transpose(points)
+                errors = np.abs(ends - middle)
                 ax.errorbar(sigmas, middle, errors, capsize=2, **look(method))
             ax.set(title=outlier_set, xscale="log", xlabel="Initial deviation, init.sigma")
             ax.set(ylabel="-log(1 - AUROC)")
@@ -81,7 +76,7 @@ def _point(runs: Sequence[RunRecord], method: str, outlier_set: str) -> list[flo
     points = []
     for run in runs:
         if pooled := run.row(method, POOL_METRIC, outlier_set):
-            points.append(list(pooled[3:]))
+            points.append(list(pooled.with_interval))
         elif single := run.row(method, "auroc", outlier_set):
-            points.append([neg_log_error(each) for each in single[3:]])
+            points.append(list(map(neg_log_error, single.with_interval)))
     return [fmean(column) for column in zip(*points, strict=True)]

@@ -1,9 +1,10 @@
 """The tables of a run, or of several runs that differ only in their seed."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import fmean, median
 
-from ovnni.report.cells import number, over_seeds
+from ovnni.report.cells import number, over_seeds, rows_of
 from ovnni.report.markup import Table
 from ovnni.report.papers import PAPERS
 from ovnni.report.run_record import RunRecord
@@ -79,14 +80,15 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
         else f"Seed {seeds}; in brackets, the 95% interval over resampled test images or groups."
     )
     context = f"{spread} {first.conditions}"
-    gaps = [{row[:3]: row for row in run.differences} for run in runs]
+    gaps = defaultdict(list)
+    for row in (row for run in runs for row in run.differences):
+        gaps[row.method, row.metric, row.outlier_set].append(row)
 
     def result(*key: str) -> str:
-        return over_seeds([row for run in runs if (row := run.row(*key))])
+        return over_seeds(rows_of(runs, *key))
 
-    def difference(method: str, metric: str, outlier_set: str) -> str:
-        key = method, outlier_set, metric
-        rows = [each[key] for each in gaps if key in each]
+    def difference(*key: str) -> str:
+        rows = gaps[key]
         is_clear = rows and (all(r.low > 0 for r in rows) or all(r.high < 0 for r in rows))
         return f"{over_seeds(rows, '+')} *" if is_clear else over_seeds(rows, "+")
 
@@ -94,9 +96,8 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
         return _grid(title, f"{about} {context}", first, metrics.split(), cell)
 
     promise = TASKS[first.task].promise
-    chosen = (
-        f"{first.threshold_images or first.images['calibration']:,} images to keep {first.keep:.1%}"
-    )
+    images = first.threshold_images or first.images["calibration"]
+    chosen = f"{images:,} images to keep {first.keep:.1%}"
     return [
         *table(
             "Outlier detection",
@@ -145,30 +146,21 @@ def _classes(run: RunRecord) -> list[Table]:
         return []
     task = TASKS[run.task]
     measure, title = task.class_metric, task.class_metric_title
-    rows = [
-        [
-            row["class"],
-            f"{row['count']:,}",
-            *("" if row[name] is None else number(row[name], name) for name in (measure, "kept")),
-        ]
-        for row in run.by_class[run.recommended]
-    ]
+    rows = []
+    for row in run.by_class[run.recommended]:
+        cells = ["" if row[name] is None else number(row[name], name) for name in (measure, "kept")]
+        rows.append([row["class"], f"{row['count']:,}", *cells])
     header = ["Class", task.unit.capitalize(), title[0].upper() + title[1:], "Kept"]
     caption = f"{run.recommended} on the test data, in %. Seed {run.seed}. {run.conditions}"
     return [Table("By class", caption, header, rows)]
 
 
 def _studies(runs: Sequence[RunRecord]) -> list[Table]:
-    rows = [
-        [
-            method,
-            outlier_set,
-            name,
-            f"{fmean(r.value(method, name, outlier_set) for r in runs):.3f}",
-        ]
-        for method, outlier_set, name, *_ in runs[0].results
-        if name not in LABELS and not name.startswith(WITH_OWN_TABLES)
-    ]
+    rows = []
+    for method, outlier_set, name, *_ in runs[0].results:
+        if name not in LABELS and not name.startswith(WITH_OWN_TABLES):
+            mean = fmean(run.value(method, name, outlier_set) for run in runs)
+            rows.append([method, outlier_set, name, f"{mean:.3f}"])
     header = ["Method", "Outliers", "Measure", "Mean"]
     return [Table("Studies", runs[0].conditions, header, rows, 3)] if rows else []
 
@@ -177,8 +169,8 @@ def _costs(runs: Sequence[RunRecord]) -> list[Table]:
     rows = []
     for method, cost in runs[0].costs.items():
         costs = [run.costs[method] for run in runs if method in run.costs]
-        training = median(each.training_seconds for each in costs)
-        inference = 1000 * median(each.inference_seconds for each in costs)
+        training = median(cost.training_seconds for cost in costs)
+        inference = 1000 * median(cost.inference_seconds for cost in costs)
         rows.append([method, str(cost.networks), f"{training:,.1f}", f"{inference:,.3f}"])
     caption = (
         f"On {runs[0].device}. Training adds up each member's own time, whichever run trained it, "

@@ -19,20 +19,17 @@ def write_tuned(runs: Sequence[RunRecord], folder: Path) -> dict[str, Any]:
     choice; there is none if any run scored test data."""
     if not all(run.is_development and run.outlier_sets for run in runs):
         return {}
-    methods = {
-        m: best for m in runs[0].costs if (best := _best(m, [r for r in runs if m in r.costs]))
-    }
+    methods = {name: best for name in runs[0].costs if (best := _best(name, runs))}
     if methods:
         held_out = sorted({name for run in runs for name in run.held_out})
-        write_json(
-            folder / TUNED_FILE, {"format_version": 1, "held_out": held_out, "methods": methods}
-        )
+        tuned = {"format_version": 1, "held_out": held_out, "methods": methods}
+        write_json(folder / TUNED_FILE, tuned)
     return methods
 
 
 def _best(method: str, runs: Sequence[RunRecord]) -> dict[str, Any] | None:
     tried, aurocs = {}, defaultdict(list)
-    for run in runs:
+    for run in (run for run in runs if method in run.costs):
         own = {k: v for k, v in run.settings.items() if k.startswith(f"method.{method}.")}
         auroc = fmean(run.value(method, "auroc", name) for name in run.outlier_sets)
         if not isnan(auroc):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ovnni.core.labels import FIRST_OUTLIER_SET, RIGHT, WRONG
-from ovnni.evaluation.records import Spread, coarse_levels
+from ovnni.evaluation.records import Spread
 from ovnni.model.calibration import threshold_for
 from ovnni.model.model import Model
 
@@ -33,11 +33,10 @@ def threshold_curve(
         if keep == model.keep:
             kept = sizes - rejected
         elif model.task.has_masks:
-            kept = above[:, int(coarse_levels(torch.tensor(threshold), Spread.of(calibration)))]
+            kept = above[:, int(Spread.of(calibration).levels(torch.tensor(threshold)))]
         else:
-            kept = np.bincount(
-                records["group"][records["certainty"] >= threshold], minlength=groups
-            )
+            is_kept = records["certainty"] >= threshold
+            kept = np.bincount(records["group"][is_kept], minlength=groups)
         known_kept = kept[RIGHT] + kept[WRONG]
         points.append(
             {

@@ -29,7 +29,7 @@ def small_image(split: Split, index: int, preprocessing: Preprocessing) -> np.nd
     """(h, w, 3) uint8, in the shape that the model sees."""
     side = MASK_SIDE if split.has_masks else SIDE
     scale = side / sqrt(prod(preprocessing.size))
-    height, width = (max(1, round(scale * each)) for each in preprocessing.size)
+    height, width = (max(1, round(scale * length)) for length in preprocessing.size)
     small = replace(preprocessing, size=(height, width), jpeg_side=side, interpolation="bilinear")
     image = to_unit(split.read_images(torch.tensor([index]), small)[0])
     if image.min() < 0 or image.max() > 1:  # The user's own Dataset has normalised it.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import product
+from itertools import cycle, product
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from ovnni.data.plan import DataPlan
 from ovnni.evaluation.intervals import Result
 from ovnni.methods import Method, Setup
 from ovnni.methods.ovnni import OvnniRule
-from ovnni.report.style import BLACK, COLOURS, MARKERS
+from ovnni.report.style import CLASS_COLOURS, CROSSES, MARKERS
 from ovnni.studies.study import Materials, Study, known_test, outliers
 
 
@@ -29,9 +29,7 @@ class Embeddings(Study):
         from sklearn.manifold import TSNE
 
         plan = materials.plan
-        all_vs_all, *one_vs_all = map(
-            materials.runner.network, self.members(materials.setup, materials.plan, {})
-        )
+        all_vs_all, *one_vs_all = materials.networks(self.members(materials.setup, plan, {}))
 
         def of_predicted_class(inputs: Tensor) -> Tensor:
             predicted = OvnniRule([all_vs_all], one_vs_all)(inputs).log_scores.argmax(1)
@@ -52,11 +50,10 @@ class Embeddings(Study):
             for ax, ((method, reducer), (space, compute)) in zip(axes, views, strict=True):
                 features = torch.cat([materials.over(split, compute) for split in splits])
                 points = reducer.fit_transform(features.numpy())
-                for j, title in enumerate(plan.classes):
-                    style = {"color": COLOURS[j % 11], "marker": MARKERS[j % 12], "linewidth": 0}
+                styles = zip(plan.classes, cycle(CLASS_COLOURS), cycle(MARKERS))
+                for j, (title, colour, marker) in enumerate(styles):
+                    style = {"color": colour, "marker": marker, "linewidth": 0}
                     ax.scatter(*points[labels == j].T, s=14, label=f"class {title}", **style)
-                ax.scatter(
-                    *points[labels < 0].T, s=9, color=BLACK, marker="x", linewidth=0.6, label=name
-                )
+                ax.scatter(*points[labels < 0].T, s=9, linewidth=0.6, label=name, **CROSSES)
                 ax.set(title=f"{space}, {method}", xlabel=f"{method} 1", ylabel=f"{method} 2")
         return []

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import product
 from math import log
 
 import numpy as np
@@ -16,11 +17,15 @@ from ovnni.methods.ensembles import DeepEnsemble, EnsembleRule, entropy
 from ovnni.report.style import BLACK, GREY
 from ovnni.studies.study import Materials, Study, known_test, outliers
 
-SIZES = {1: (GREY, ":"), 5: (GREY, "--"), 10: (BLACK, "-")}
+SIZES = {
+    1: {"color": GREY, "linestyle": ":"},
+    5: {"color": GREY, "linestyle": "--"},
+    10: {"color": BLACK, "linestyle": "-"},
+}
 
 
 def ensembles(methods: Mapping[str, Method]) -> dict[str, DeepEnsemble]:
-    chosen = {name: each for name, each in methods.items() if isinstance(each, DeepEnsemble)}
+    chosen = {name: method for name, method in methods.items() if isinstance(method, DeepEnsemble)}
     if not chosen:
         raise OvnniError("This study needs an ensemble among the methods, such as sine_ensemble.")
     return chosen
@@ -43,38 +48,19 @@ class EntropyHistograms(Study):
         caption = (
             "The entropy of the mean softmax. Its largest value is the log of the class count."
         )
+        panels = list(product(splits, methods))
         with materials.figures.figure(
-            "entropy", caption, 2 * len(methods), len(methods), (3.2, 2.4), True, sharey="row"
+            "entropy", caption, len(panels), len(methods), (3.2, 2.4), legend=True, sharey="row"
         ) as axes:
-            panels = iter(axes)
-            for outlier_set, split in splits.items():
-                for method, ensemble in methods.items():
-                    ax, networks = (
-                        next(panels),
-                        list(map(materials.runner.network, ensemble.members(setup))),
-                    )
-                    for size in (size for size in SIZES if size <= len(networks)):
-                        nats = materials.over(
-                            split, partial(_entropy, EnsembleRule(networks[:size]))
-                        )
-                        shares = 100 * np.histogram(nats.clamp(0, edges[-1]), edges)[0] / len(nats)
-                        colour, dash = SIZES[size]
-                        ax.stairs(
-                            shares,
-                            edges,
-                            color=colour,
-                            linestyle=dash,
-                            linewidth=1.4,
-                            label=f"ensemble of {size}",
-                        )
-                        rows.append(
-                            Result(
-                                method, outlier_set, f"mean_entropy_of_{size}", float(nats.mean())
-                            )
-                        )
-                    ax.set(
-                        title=f"{method}: {outlier_set or 'known'}",
-                        xlabel="Entropy (nats)",
-                        ylabel="Share (%)",
-                    )
+            for ax, (outlier_set, method) in zip(axes, panels, strict=True):
+                networks = materials.networks(methods[method].members(setup))
+                for size in (size for size in SIZES if size <= len(networks)):
+                    ensemble = EnsembleRule(networks[:size])
+                    nats = materials.over(splits[outlier_set], partial(_entropy, ensemble))
+                    shares = 100 * np.histogram(nats.clamp(0, edges[-1]), edges)[0] / len(nats)
+                    label, metric = f"ensemble of {size}", f"mean_entropy_of_{size}"
+                    ax.stairs(shares, edges, linewidth=1.4, label=label, **SIZES[size])
+                    rows.append(Result(method, outlier_set, metric, float(nats.mean())))
+                title = f"{method}: {outlier_set or 'known'}"
+                ax.set(title=title, xlabel="Entropy (nats)", ylabel="Share (%)")
         return rows

@@ -15,9 +15,8 @@ class Examples(Study):
         plan, figures = materials.plan, materials.figures
         splits = {plan.name: known_test(plan, SHOWN)}
         splits |= {name: outliers(plan, name, SHOWN) for name in plan.outlier_sets}
-        with figures.figure(
-            "examples", "Random images of each set.", len(splits), 3, (3.4, 0.9)
-        ) as axes:
+        caption = "Random images of each set."
+        with figures.figure("examples", caption, len(splits), size=(3.4, 0.9)) as axes:
             for ax, (name, split) in zip(axes, splits.items(), strict=True):
                 images = split.read_images(torch.arange(len(split)), plan.preprocessing)
                 strip = torch.cat(list(to_unit(images)), 2)
@@ -25,11 +24,8 @@ class Examples(Study):
                 ax.set(title=name, xticks=[], yticks=[], frame_on=False)
 
         chunks = torch.arange(len(plan.train)).split(1024)
-        sums = [
-            to_unit(plan.train.read_images(chunk, plan.preprocessing)).mean(1).sum(0)
-            for chunk in chunks
-        ]
-        mean = torch.stack(sums).sum(0) / len(plan.train)
+        batches = (to_unit(plan.train.read_images(chunk, plan.preprocessing)) for chunk in chunks)
+        mean = torch.stack([images.mean(1).sum(0) for images in batches]).sum(0) / len(plan.train)
         caption = "In black, the pixels whose training mean is at most each level. Masks use 0.01."
         with figures.figure("masks", caption, len(MASK_LEVELS), 5, (1.6, 1.8)) as axes:
             for ax, level in zip(axes, MASK_LEVELS, strict=True):

@@ -40,10 +40,8 @@ class Pool(Study):
         check_number("study.pool.draws", self.draws, minimum=2, whole=True)
 
     def pools(self, setup: Setup, methods: Mapping[str, Method]) -> dict[str, list[Member]]:
-        return {
-            n: replace(each, size=self.size).members(setup)
-            for n, each in ensembles(methods).items()
-        }
+        chosen = ensembles(methods)
+        return {name: replace(chosen[name], size=self.size).members(setup) for name in chosen}
 
     def members(self, setup: Setup, plan: DataPlan, methods: Mapping[str, Method]) -> list[Member]:
         pooled = [member for pool in self.pools(setup, methods).values() for member in pool]
@@ -55,7 +53,7 @@ class Pool(Study):
         shares = (ranks < self.ensemble).double() / self.ensemble
         splits = [known_test(plan), *(outliers(plan, n) for n in plan.outlier_sets)]
         for method, pool in self.pools(materials.setup, materials.methods).items():
-            compute = partial(_probabilities, list(map(materials.runner.network, pool)))
+            compute = partial(_probabilities, materials.networks(pool))
             known, *others = (
                 -softmax_scores((materials.over(split, compute) @ shares).log()).certainty.T.numpy()
                 for split in splits

@@ -28,26 +28,19 @@ class Sets(Study):
         return []
 
     def run(self, materials: Materials) -> list[Result]:
-        plan, models = materials.plan, materials.models
+        plan, models, runner = materials.plan, materials.models, materials.runner
         test = known_test(plan)
-        computations = {name: model.rule for name, model in models.items()}
-        samples = sample_rows(
-            materials.runner,
-            test,
-            plan.preprocessing,
-            computations,
-            computations.values(),
-            len(test),
-        )
+        rules = {name: model.rule for name, model in models.items()}
+        samples = sample_rows(runner, test, plan.preprocessing, rules, rules.values(), len(test))
         groups, rows = test.group_numbers.numpy(), []
         drawn = list(resamples(np.zeros_like(groups), groups, materials.bootstrap))
         for name, sample in samples.items():
-            labels, scores = sample.labels.numpy(), [each.numpy() for each in sample.values]
+            labels, scores = sample.labels.numpy(), [column.numpy() for column in sample.values]
             for kind in self.kinds:
                 is_in = models[name].prediction_sets(kind, self.coverage)(*scores)
                 covered = is_in[np.arange(len(labels)), labels]
                 for measure, values in {"coverage": covered, "size": is_in.sum(1)}.items():
-                    means = [values[each].mean() for each in drawn]
+                    means = [values[images].mean() for images in drawn]
                     rows.append(Result(name, "", f"set_{measure}_{kind}", *interval_of(means)))
                 worst = min(covered[labels == j].mean() for j in np.unique(labels))
                 rows.append(Result(name, "", f"set_least_class_coverage_{kind}", float(worst)))

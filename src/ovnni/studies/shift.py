@@ -33,9 +33,8 @@ class Shift(Study):
     """Each is scored 26 times. By default 500, or 20 with masks."""
 
     def members(self, setup: Setup, plan: DataPlan, methods: Mapping[str, Method]) -> list[Member]:
-        check_number(
-            "study.shift.images", 1 if self.images is None else self.images, minimum=1, whole=True
-        )
+        if self.images is not None:
+            check_number("study.shift.images", self.images, minimum=1, whole=True)
         if plan.is_points or plan.preprocessing.channels not in (1, 3):
             raise OvnniError("The shift study needs grey or colour images.")
         return []
@@ -71,20 +70,19 @@ def _read(
     split: Split, preprocessing: Preprocessing, kind: str, strength: int, index: int
 ) -> Tensor:
     """At the networks' size, so that a strength means the same for any camera."""
-    return corrupted(
-        split.read_images(torch.tensor([index]), preprocessing)[0], kind, strength, index
-    )
+    (image,) = split.read_images(torch.tensor([index]), preprocessing)
+    return corrupted(image, kind, strength, index)
 
 
 def _draw(figures: Figures, name: str, methods: list[str], measured: Measured, images: int) -> None:
     caption = f"{images:,} known test images under shift, at the saved thresholds. 0 is unchanged."
     panels, strengths = list(product(MEASURES, CORRUPTIONS)), [0, *STRENGTHS]
     with figures.figure(
-        name, caption, len(panels), len(CORRUPTIONS), (2.2, 2), True, sharey="row"
+        name, caption, len(panels), len(CORRUPTIONS), (2.2, 2), legend=True, sharey="row"
     ) as axes:
         for ax, (measure, kind) in zip(axes, panels, strict=True):
             for method in methods:
-                values = [100 * measured[method, measure, kind, each] for each in strengths]
+                values = [100 * measured[method, measure, kind, level] for level in strengths]
                 ax.plot(strengths, values, **look(method))
             ax.set(xlabel=f"Strength of {kind}", ylabel=MEASURES[measure], xticks=strengths)
             ax.label_outer()

@@ -7,7 +7,7 @@ from ovnni.core.member import Member
 from ovnni.data.plan import DataPlan
 from ovnni.evaluation.intervals import Result
 from ovnni.methods import Method, Setup
-from ovnni.report.style import BLACK, COLOURS, GREY, MARKERS
+from ovnni.report.style import COLOURS, CROSSES, GREY, MARKERS
 from ovnni.studies.study import Materials, Study, known_test, outliers
 
 POINTS = 900
@@ -27,7 +27,7 @@ class Simplex(Study):
         )
         options = {"subplot_kw": {"projection": "3d", "computed_zorder": False}}
         with materials.figures.figure(
-            "simplex", caption, len(models), 3, (3.6, 3.5), True, **options
+            "simplex", caption, len(models), size=(3.6, 3.5), legend=True, **options
         ) as axes:
             for ax, (method, model) in zip(axes, models.items(), strict=True):
                 of_known, of_outliers = (
@@ -35,19 +35,10 @@ class Simplex(Study):
                     for split in (known, outliers(plan, name, POINTS))
                 )
                 ax.plot([1, 0, 0, 1], [0, 1, 0, 0], [0, 0, 1, 0], color=GREY, linewidth=1)
-                ax.scatter(
-                    *of_outliers.T,
-                    s=7,
-                    color=BLACK,
-                    marker="x",
-                    linewidth=0.5,
-                    label=f"outliers: {name}",
-                )
+                ax.scatter(*of_outliers.T, s=7, linewidth=0.5, label=f"outliers: {name}", **CROSSES)
                 for j, title in enumerate(plan.classes):
-                    points = of_known[known.labels == j].T
-                    ax.scatter(
-                        *points, s=12, color=COLOURS[j], marker=MARKERS[j], label=f"class {title}"
-                    )
+                    style = {"color": COLOURS[j], "marker": MARKERS[j], "label": f"class {title}"}
+                    ax.scatter(*of_known[known.labels == j].T, s=12, **style)
                 x, y, z = (f"Score of {title}" for title in plan.classes)
                 ax.set(title=method, xlabel=x, ylabel=y, zlabel=z)
                 ax.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1], zticks=[0, 0.5, 1])

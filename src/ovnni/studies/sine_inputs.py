@@ -1,6 +1,7 @@
 """The sine paper's section 6.2: do the sine's inputs gather at its extrema?"""
 
 from collections.abc import Mapping
+from functools import partial
 from math import pi
 
 import numpy as np
@@ -12,7 +13,7 @@ from ovnni.data.plan import DataPlan
 from ovnni.evaluation.intervals import Result
 from ovnni.methods import Method, Setup
 from ovnni.networks.activations import Sine
-from ovnni.report.style import BLACK, GREY
+from ovnni.report.style import BLACK, GREY, SILVER
 from ovnni.studies.study import Materials, Study, outliers
 
 IMAGES = 5000
@@ -27,9 +28,7 @@ class SineInputs(Study):
 
     def run(self, materials: Materials) -> list[Result]:
         plan = materials.plan
-        network = materials.runner.network(
-            self.members(materials.setup, materials.plan, materials.methods)[0]
-        )
+        (network,) = materials.networks(self.members(materials.setup, plan, materials.methods))
         sine = next(layer for layer in network.body.modules() if isinstance(layer, Sine))
         name = plan.outlier_sets[0]
         train = plan.train[torch.arange(0, len(plan.train), len(plan.train) // IMAGES + 1)]
@@ -49,21 +48,9 @@ class SineInputs(Study):
         )
         with materials.figures.figure("sine_inputs", caption, len(views), legend=True) as axes:
             for ax, (title, (of_training, of_outliers)) in zip(axes, views.items(), strict=True):
-                ax.hist(
-                    of_training.flatten(),
-                    edges,
-                    density=True,
-                    color="#c8c8c8",
-                    label="training images",
-                )
-                ax.hist(
-                    of_outliers.flatten(),
-                    edges,
-                    density=True,
-                    histtype="step",
-                    color=BLACK,
-                    label=name,
-                )
+                histogram = partial(ax.hist, bins=edges, density=True)
+                histogram(of_training.flatten(), color=SILVER, label="training images")
+                histogram(of_outliers.flatten(), histtype="step", color=BLACK, label=name)
                 for extremum in (-pi / 2, pi / 2):
                     ax.axvline(extremum, color=GREY, linestyle=":")
                 ax.set(title=title, xlabel="Input of the sine", ylabel="Density")

@@ -1,6 +1,6 @@
 """The contract of a study."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +16,7 @@ from ovnni.evaluation.intervals import Result
 from ovnni.features.runner import Runner
 from ovnni.methods import Method, Setup
 from ovnni.model.model import Model
+from ovnni.networks.network import Network
 from ovnni.report.style import Figures
 
 
@@ -33,6 +34,9 @@ class Materials:
         """`compute` on each batch of a split, joined on axis 0."""
         batches = self.runner.batches(split, self.plan.preprocessing)
         return torch.cat([compute(batch.inputs).cpu() for batch in batches])
+
+    def networks(self, members: Iterable[Member]) -> list[Network]:
+        return list(map(self.runner.network, members))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ FRAME_NAME = re.compile(r"(.*[^\W_])[\W_]+[^\W\d_]*\d+\W*")
 MIN_CLIPS = 5
 """A class with fewer could not be split by them."""
 LARGEST_SHARE = 0.5
-"""Of a class, in one clip."""
+"""The largest share of a class that one clip may hold."""
 MIN_AGREEMENT = 0.25
 """The share of frames, beyond chance, that look most like another frame of their own clip."""
 

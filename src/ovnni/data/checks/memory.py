@@ -74,7 +74,7 @@ def remembering_checks(path: Path) -> Iterator[None]:
 
 
 def signature(reader: object) -> str:
-    """Of how files are read."""
+    """A digest of how files are read."""
     return sha256(re.sub(r" at 0x[0-9a-f]+", "", ascii(reader)).encode()).hexdigest()
 
 
