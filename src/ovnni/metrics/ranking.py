@@ -1,6 +1,7 @@
 """How many samples of each group have each score. Every rank metric follows from these counts."""
 
 from collections.abc import Iterator, Sequence
+from mmap import ACCESS_COPY, mmap
 from typing import Any
 
 import numpy as np
@@ -54,10 +55,25 @@ class RankedCounts(Metric):
         super().__init__(**options)
         self.groups, self.streaming = groups, streaming
         if streaming:
-            self.add_state("histogram", torch.zeros(groups << KEY_BITS, dtype=torch.int64), "sum")
+            # torchmetrics keeps a copy of each default, which would double the memory.
+            self.add_state("histogram", torch.zeros(0, dtype=torch.int64), "sum")
+            self._clear_histogram()
         else:
             self.add_state("scores", [], "cat")
             self.add_state("memberships", [], "cat")
+
+    def reset(self) -> None:
+        super().reset()
+        if self.streaming:
+            self._clear_histogram()
+
+    def _clear_histogram(self) -> None:
+        bins = self.groups << KEY_BITS
+        if self.histogram.is_cpu:  # Few bins are ever used, and untouched pages take no memory.
+            pages = mmap(-1, bins * torch.int64.itemsize, access=ACCESS_COPY)
+            self.histogram = torch.frombuffer(pages, dtype=torch.int64)
+        else:
+            self.histogram = self.histogram.new_zeros(bins)
 
     def update(self, score: Tensor, group: Tensor) -> None:
         self.add_scores(score, group)
