@@ -11,11 +11,10 @@ from torch import Tensor, nn
 from ovnni.core.member import Member
 from ovnni.core.preprocessing import Preprocessing
 from ovnni.core.progress import Progress
-from ovnni.core.seeds import seeded
 from ovnni.data.split import Split
 from ovnni.features.batches import Batch, in_chunks, read_batches
 from ovnni.features.cache import MAX_CACHED_POSITIONS, FeatureCache, Features
-from ovnni.networks.factory import build, ready_to_score
+from ovnni.networks.factory import build_trained
 from ovnni.networks.network import Network, Outputs, network_uses
 from ovnni.store.members import Store
 
@@ -39,10 +38,8 @@ class Runner:
 
     def stored_body(self, member: Member) -> nn.Module:
         assert self.store
-        with seeded():  # Building draws random numbers, which are not the caller's to lose.
-            body = build(member.blueprint)
-        body.load_state_dict(self.store.read(member).part("weights"))
-        return ready_to_score(body, member.blueprint).requires_grad_(False).to(self.device)
+        body = build_trained(member.blueprint, self.store.read(member).part("weights"))
+        return body.requires_grad_(False).to(self.device)
 
     def features(self, trunk: Member, split: Split, preprocessing: Preprocessing) -> Features:
         """Only images that the store has not seen go through the trunk."""

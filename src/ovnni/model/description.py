@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ovnni import methods  # noqa: F401 (Importing them enters their rules in RULES.)
@@ -14,7 +13,7 @@ from ovnni.core.member import Architecture, Blueprint
 from ovnni.core.seeds import seeded
 from ovnni.methods.rule import RULES, Rule
 from ovnni.model.saved_rule import Code
-from ovnni.networks.factory import build, import_path, is_imported, ready_to_score
+from ovnni.networks.factory import build_trained, import_path, is_imported, skeleton
 from ovnni.networks.network import Network
 
 
@@ -104,15 +103,22 @@ class Builder:
         weights = {
             k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)
         }
-        with seeded():
-            if not factory:
-                _check_shapes(blueprint, weights)
-            body = build(blueprint)
-        body.load_state_dict(weights)
+        if not factory:
+            self._check_shapes(blueprint, weights)
+        body = build_trained(blueprint, weights)
         trunk = None if described["trunk"] is None else self.networks[described["trunk"]]
-        self.networks.append(
-            Network(described["name"], blueprint, ready_to_score(body, blueprint), trunk)
-        )
+        self.networks.append(Network(described["name"], blueprint, body, trunk))
+
+    def _check_shapes(self, blueprint: Blueprint, weights: Mapping[str, Tensor]) -> None:
+        """Without allocating anything, so that a wrong size cannot fill the memory first. An
+        ensemble's later members are held to the first."""
+        alike = (network.body for network in self.networks if network.blueprint == blueprint)
+        if (body := next(alike, None)) is None:
+            with seeded():
+                body = skeleton(blueprint)
+        for name, tensor in body.state_dict().items():
+            if name not in weights or weights[name].shape != tensor.shape:
+                raise ValueError(f"model.json describes another '{name}' than the weights hold")
 
     def make(self, described: Any) -> Any:
         match described:
@@ -167,12 +173,3 @@ class Builder:
 
 def _has_submodule(module: nn.Module, path: str) -> bool:
     return any(name == path for name, _ in module.named_modules(remove_duplicate=False))
-
-
-def _check_shapes(blueprint: Blueprint, weights: Mapping[str, Tensor]) -> None:
-    """Without allocating anything, so that a wrong size cannot fill the memory first."""
-    with torch.device("meta"):
-        expected = build(blueprint).state_dict()
-    for name, tensor in expected.items():
-        if name not in weights or weights[name].shape != tensor.shape:
-            raise ValueError(f"model.json describes another '{name}' than the weights hold")

@@ -2,11 +2,14 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ovnni.core.errors import OvnniError, check_choice, check_like_defaults
 from ovnni.core.member import Architecture, Blueprint
@@ -27,8 +30,7 @@ BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "encoder": Encoder,
     "confidence_head": confidence_head,
 }
-
-
+FROM_LIBRARIES = ("cifar_resnet", "timm", "smp", "encoder")
 ALWAYS_SPELLED_OUT = {
     "mlp": ("hidden", "activation", "batch_norm", "dropout"),
     "convnet": ("maps", "hidden", "activation", "dropout", "margin"),
@@ -83,6 +85,35 @@ def build(blueprint: Blueprint, *, pretrained: bool = False) -> nn.Module:
         options["pretrained"] = options["pretrained"] and pretrained
     body = BUILT_IN[architecture.name](blueprint.input_shape, blueprint.outputs, **options)
     return body.to(memory_format=torch.channels_last)
+
+
+class _WithoutInitialisation(TorchFunctionMode):
+    """Leaves new parameters as they are allocated. Drawing them is most of the time that a large
+    network takes to build, and on the meta device it makes torch import its compiler."""
+
+    SKIPPED = ("kaiming_uniform_", "uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_")
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", "") in self.SKIPPED:
+            target = args[0] if args else kwargs["tensor"]
+            if isinstance(target, nn.Parameter):
+                return target
+        return function(*args, **(kwargs or {}))
+
+
+def skeleton(blueprint: Blueprint) -> nn.Module:
+    """The network on the meta device, where it has shapes and takes no memory."""
+    with torch.device("meta"), _WithoutInitialisation():
+        return build(blueprint)
+
+
+def build_trained(blueprint: Blueprint, weights: Mapping[str, Tensor]) -> nn.Module:
+    """Building draws random numbers, which are not the caller's to lose."""
+    is_from_library = blueprint.architecture.name in FROM_LIBRARIES
+    with seeded(), _WithoutInitialisation() if is_from_library else nullcontext():
+        body = build(blueprint)
+    body.load_state_dict(weights)
+    return ready_to_score(body, blueprint)
 
 
 def ready_to_score(body: nn.Module, blueprint: Blueprint) -> nn.Module:

@@ -11,7 +11,7 @@ from ovnni.core.digests import digest
 from ovnni.core.errors import OvnniError
 from ovnni.core.member import Blueprint
 from ovnni.core.seeds import generator, seeded
-from ovnni.networks.factory import build
+from ovnni.networks.factory import build, skeleton
 from ovnni.networks.fingerprint import fingerprint
 from ovnni.networks.network import Network
 
@@ -64,8 +64,7 @@ def survey(blueprint: Blueprint) -> Survey:
 def patch_size(blueprint: Blueprint) -> int:
     """What the sides of its inputs must be multiples of. A convolution that cuts the image into
     patches, as a vision transformer's does, drops the rows and columns that are left over."""
-    with torch.device("meta"):
-        layers = [layer for layer in build(blueprint).modules() if isinstance(layer, nn.Conv2d)]
+    layers = [layer for layer in skeleton(blueprint).modules() if isinstance(layer, nn.Conv2d)]
     return prod(
         layer.stride[0]
         for layer in layers
