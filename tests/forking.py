@@ -182,8 +182,28 @@ def run(arguments):
         exec(program, {"__name__": "__main__"})
 
 
+def serve_and_run(address, executable):
+    """A fork ends right after its exit handlers. To free every object, as the interpreter would
+    next, it would first have to copy all the memory that it shares with the preloaded process."""
+    status = None
+
+    @atexit.register  # Before the libraries' handlers, so it runs after them.
+    def end():
+        if isinstance(status, int):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+    try:
+        run(serve(address, executable))
+        status = 0
+    except SystemExit as stop:
+        status = 0 if stop.code is None else stop.code
+        raise
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "ask":
         ask(*sys.argv[2:])
     else:
-        run(serve(*sys.argv[2:]))
+        serve_and_run(*sys.argv[2:])

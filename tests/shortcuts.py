@@ -13,8 +13,10 @@ from pathlib import Path
 from timeit import timeit
 
 from hydra._internal.hydra import Hydra
+from lightning.pytorch.trainer.connectors import callback_connector
 from matplotlib.figure import Figure
 from omegaconf import OmegaConf
+from omegaconf import base as omegaconf_base
 from PIL import Image
 
 from ovnni.evaluation import costs
@@ -27,8 +29,34 @@ def take(*, draws_each_figure_once):
     costs._best_time = lambda work: timeit(lambda: work().cpu(), number=1)
     os.fsync = lambda _: None  # Only a power cut would show the difference.
     gc.set_threshold(50_000, 20, 100)  # Tracing a graph or composing a config makes many objects.
+    # Each Trainer would search the metadata of every installed package for plugins.
+    callback_connector._load_external_callbacks = lambda _: []
     _compose_quickly()
     _render_few_figures(draws_each_figure_once)
+
+
+def trace_quickly():
+    """torch builds the same tables of operators for every export, and compiles Python for graphs
+    that never run. With a store each, tests would also trace one trunk many times."""
+    from torch.fx import _lazy_graph_module
+    from torch.onnx._internal.exporter import _decomp
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    from ovnni.model.backends import graphs
+
+    ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
+    table = cache(_decomp.create_onnx_friendly_decomposition_table)
+    _decomp.create_onnx_friendly_decomposition_table = lambda known: dict(table(frozenset(known)))
+    _lazy_graph_module._use_lazy_graph_module_flag = True
+    trace, traced = graphs.trunk_graph, {}
+
+    def trunk_graph(trunk, preprocessing, weights_file):
+        key = graphs.trunk_graph_key(trunk, preprocessing)
+        if key not in traced:
+            traced[key] = trace(trunk, preprocessing, weights_file)
+        return traced[key]
+
+    graphs.trunk_graph = trunk_graph
 
 
 def _compose_quickly():
@@ -44,6 +72,7 @@ def _compose_quickly():
         return pickle.loads(parsed(file.read())) if isinstance(file, io.TextIOBase) else load(file)
 
     OmegaConf.load = staticmethod(load_from_cache)
+    omegaconf_base.parse = cache(omegaconf_base.parse)  # The grammar of interpolations.
     Hydra.get_mode = lambda *_, **__: None
 
 
