@@ -2,40 +2,35 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ovnni.core.errors import OvnniError, check_choice, check_like_defaults
 from ovnni.core.member import Architecture, Blueprint
 from ovnni.core.seeds import seeded
-from ovnni.networks.confidence_head import confidence_head
-from ovnni.networks.convnet import ConvNet
+from ovnni.networks import libraries
+from ovnni.networks.convnet import ConvNet, confidence_head
 from ovnni.networks.encoder import Encoder
 from ovnni.networks.enet import enet
-from ovnni.networks.libraries import (
-    cifar_resnet,
-    smp_scale,
-    smp_segmenter,
-    timm_classifier,
-    timm_settings,
-)
 from ovnni.networks.mlp import Mlp
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "mlp": Mlp,
     "convnet": ConvNet,
-    "cifar_resnet": cifar_resnet,
-    "timm": timm_classifier,
+    "cifar_resnet": libraries.cifar_resnet,
+    "timm": libraries.timm_classifier,
     "enet": enet,
-    "smp": smp_segmenter,
+    "smp": libraries.smp_segmenter,
     "encoder": Encoder,
     "confidence_head": confidence_head,
 }
-
-
+FROM_LIBRARIES = ("cifar_resnet", "timm", "smp", "encoder")
 ALWAYS_SPELLED_OUT = {
     "mlp": ("hidden", "activation", "batch_norm", "dropout"),
     "convnet": ("maps", "hidden", "activation", "dropout", "margin"),
@@ -92,11 +87,40 @@ def build(blueprint: Blueprint, *, pretrained: bool = False) -> nn.Module:
     return body.to(memory_format=torch.channels_last)
 
 
+class _WithoutInitialisation(TorchFunctionMode):
+    """Leaves new parameters as they are allocated. Drawing them is most of the time that a large
+    network takes to build, and on the meta device it makes torch import its compiler."""
+
+    SKIPPED = ("kaiming_uniform_", "uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_")
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", "") in self.SKIPPED:
+            target = args[0] if args else kwargs["tensor"]
+            if isinstance(target, nn.Parameter):
+                return target
+        return function(*args, **(kwargs or {}))
+
+
+def skeleton(blueprint: Blueprint) -> nn.Module:
+    """The network on the meta device, where it has shapes and takes no memory."""
+    with torch.device("meta"), _WithoutInitialisation():
+        return build(blueprint)
+
+
+def build_trained(blueprint: Blueprint, weights: Mapping[str, Tensor]) -> nn.Module:
+    """Building draws random numbers, which are not the caller's to lose."""
+    is_from_library = blueprint.architecture.name in FROM_LIBRARIES
+    with seeded(), _WithoutInitialisation() if is_from_library else nullcontext():
+        body = build(blueprint)
+    body.load_state_dict(weights)
+    return ready_to_score(body, blueprint)
+
+
 def ready_to_score(body: nn.Module, blueprint: Blueprint) -> nn.Module:
     """In evaluation mode. A user's convolutions become channels-last, as ours are, which is faster,
     unless the network cannot take that: `view` refuses such tensors."""
     body = body.eval()
-    if not blueprint.architecture.factory or all(each.ndim != 4 for each in body.parameters()):
+    if not blueprint.architecture.factory or all(weight.ndim != 4 for weight in body.parameters()):
         return body
     like = next(body.parameters())
     try:
@@ -111,17 +135,17 @@ def pretrained_scale(architecture: Architecture) -> tuple[tuple[float, ...], ...
     """The pixel mean and deviation that a pretrained model expects."""
     match _pretrained_model(architecture):
         case "timm", model:
-            settings = timm_settings(model)
+            settings = libraries.timm_settings(model)
             return tuple(settings.mean), tuple(settings.std)
         case "smp", model:
-            return smp_scale(model)
+            return libraries.smp_scale(model)
     return None
 
 
 def pretrained_interpolation(architecture: Architecture) -> str:
     """How its training images were resized."""
     library, model = _pretrained_model(architecture)
-    is_bicubic = library == "timm" and timm_settings(model).interpolation == "bicubic"
+    is_bicubic = library == "timm" and libraries.timm_settings(model).interpolation == "bicubic"
     return "bicubic" if is_bicubic else "bilinear"
 
 
