@@ -52,9 +52,8 @@ def write_inputs(images: list[Path], scratch: Path, share: float) -> dict[str, P
 
 def steady_state(folder: Path, graph: Path, paths: list[Path]) -> None:
     """ONNX Runtime gets its images ready, in batches of 16; ovnni reads its own from the files."""
-    import onnxruntime
+    import onnxruntime  # After ovnni, which turns its telemetry off.
 
-    onnxruntime.disable_telemetry_events()
     model, seconds = ovnni.load(folder), {}
     height, width = model.preprocessing.size
     pixels = np.stack([Image.open(path).convert("RGB").resize((width, height)) for path in paths])

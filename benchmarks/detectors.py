@@ -8,6 +8,10 @@ from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
+# First, since it turns off the telemetry of libraries that the others may import.
+import ovnni  # noqa: F401
+
+# isort: split
 import numpy as np
 import timm
 import torch

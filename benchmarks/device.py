@@ -6,6 +6,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+# First, since it turns off the telemetry of libraries that the others may import.
+import ovnni  # noqa: F401
+
+# isort: split
 import torch
 from torch.nn import functional as F
 from torchmetrics.classification import BinaryAUROC, BinaryAveragePrecision

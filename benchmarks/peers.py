@@ -3,6 +3,10 @@
 from functools import cache
 from pathlib import Path
 
+# First, since it turns off the telemetry of libraries that the others may import.
+import ovnni  # noqa: F401
+
+# isort: split
 import numpy as np
 import timm
 import torch

@@ -4,13 +4,16 @@ the error on the real scores of each method in a finished segmentation run."""
 import argparse
 from pathlib import Path
 
+# First, since it turns off the telemetry of libraries that the others may import.
+import ovnni
+
+# isort: split
 import numpy as np
 import torch
 from omegaconf import OmegaConf
 from sklearn import metrics as exact
 from torchmetrics.classification import BinaryAUROC
 
-import ovnni
 from ovnni.cli.settings import read_plan
 from ovnni.core.labels import OUTLIER, VOID
 from ovnni.metrics import Calibration, OutlierDetection

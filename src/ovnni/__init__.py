@@ -6,6 +6,10 @@ Names are imported on first use, so that loading a model does not import Lightni
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ovnni.core.telemetry import turn_off_telemetry
+
+turn_off_telemetry()
+
 if TYPE_CHECKING:
     from ovnni import methods as methods
     from ovnni import metrics as metrics
