@@ -90,9 +90,7 @@ def write_anomalies(top, layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_an_anomaly_set_is_scored_as_scikit_learn_would(layout, small_pixel_run, tmp_path):
     images, masks = zip(*write_anomalies(tmp_path / "set", layout), strict=True)
-    assert anomalies.load(tmp_path / "set").has_small_objects == (
-        layout in ("obstacles", "fishyscapes")
-    )
+    assert anomalies.load(tmp_path / "set").has_small_objects == (layout == "obstacles")
     model = small_pixel_run.out, "--allow-imports"
     outcome = command("evaluate", *model, "--anomalies", "set", "--out", "out")
     assert "Mean F1" in outcome.text
@@ -107,6 +105,18 @@ def test_an_anomaly_set_is_scored_as_scikit_learn_would(layout, small_pixel_run,
     results = Outcome(0, "", tmp_path / "out").results
     for metric, value in expected.items():
         assert results["kernel_ovnni", "set", metric] == pytest.approx(value, abs=2e-3)
+
+
+def test_the_obstacle_track_leaves_out_the_frames_that_its_benchmark_does(tmp_path):
+    image, mask, _ = LAYOUTS["obstacles"]
+    for number in (1, 2, 18, 19, 20, 21, 29, 30):
+        pair = tmp_path / image.format(number), tmp_path / mask.format(number)
+        fake_data.write_pair(*pair, [0, 1], (16, 24))
+    obstacles = anomalies.load(tmp_path / "dataset_ObstacleTrack")
+    assert {path.stem for path in obstacles.split.sources} == {
+        f"validation_{number}" for number in (1, 2, 18, 20, 30)
+    }
+    assert "3 frames are left out" in obstacles.notes[0]
 
 
 def component_figures(model, images, masks):

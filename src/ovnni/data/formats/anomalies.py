@@ -22,6 +22,9 @@ KNOWN = 0
 KNOWN_NAMES = ("known", "background", "normal", "inlier")
 CODING = MaskCoding({0: KNOWN, 1: OUTLIER, 255: VOID})
 ROAD_ANOMALY_CODING = MaskCoding({0: KNOWN, 2: OUTLIER})
+SMIYC_SUFFIX = "_labels_semantic.png"
+UNSCORED_OBSTACLES = tuple(f"validation_{number}" for number in (19, *range(21, 30)))
+"""The starts of the names that SegmentMeIfYouCan leaves out of ObstacleTrack-validation."""
 PUBLIC = {
     "road_anomaly": Download(
         "https://datasets-cvlab.epfl.ch/2019-road-anomaly/RoadAnomaly_jpg.zip",
@@ -62,18 +65,20 @@ def load(top: Path, jpeg_side: int | None = None) -> AnomalySet:
     images = {path.with_suffix(""): path for path in files if is_image(path)}
     if masks := [path for path in files if path.name == "labels_semantic.png"]:
         coding, wanted = ROAD_ANOMALY_CODING, [mask.parent.with_suffix("") for mask in masks]
-    elif masks := [path for path in files if path.name.endswith("_labels_semantic.png")]:
+    elif masks := [path for path in files if path.name.endswith(SMIYC_SUFFIX)]:
         has_small_objects = (
             "obstacle" in str(masks[0].resolve().relative_to(top.resolve().parent)).lower()
         )
-        wanted = [
-            m.parents[1] / "images" / m.name.removesuffix("_labels_semantic.png") for m in masks
-        ]
+        if has_small_objects:
+            masks = _scored_obstacles(masks, findings)
+        wanted = [mask.parents[1] / "images" / _frame(mask) for mask in masks]
     elif any("leftImg8bit" in path.name for path in files):
-        masks, has_small_objects = [p for p in files if p.name.endswith("_labels.png")], True
+        # SegmentMeIfYouCan scores Fishyscapes as it does its anomaly track.
+        masks = [path for path in files if path.name.endswith("_labels.png")]
         images = {Path(path.stem): path for path in files if is_image(path)}
         wanted = [
-            Path(m.stem.partition("_")[2].removesuffix("labels") + "leftImg8bit") for m in masks
+            Path(mask.stem.partition("_")[2].removesuffix("labels") + "leftImg8bit")
+            for mask in masks
         ]
     else:
         return _checked(*_users_set(top), top, False, jpeg_side)
@@ -84,6 +89,20 @@ def load(top: Path, jpeg_side: int | None = None) -> AnomalySet:
         else:
             findings.problems.append(f"The mask {mask} has no image named {image}.")
     return _checked(split_of_pairs(pairs, coding), findings, top, has_small_objects, jpeg_side)
+
+
+def _frame(mask: Path) -> str:
+    return mask.name.removesuffix(SMIYC_SUFFIX)
+
+
+def _scored_obstacles(masks: list[Path], findings: Findings) -> list[Path]:
+    scored = [mask for mask in masks if not _frame(mask).startswith(UNSCORED_OBSTACLES)]
+    if left_out := len(masks) - len(scored):
+        findings.notes.append(
+            f"{left_out} frames are left out, as in SegmentMeIfYouCan's validation set: "
+            "validation_19, and validation_21 to validation_29."
+        )
+    return scored
 
 
 def _users_set(top: Path) -> tuple[Split, Findings]:
