@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pillow_heif
 from PIL import ExifTags, Image, TiffImagePlugin
 
 from ovnni.core.errors import FileError, UnreadableImageError
+from ovnni.data.images.heic import register_heic
 
-pillow_heif.register_heif_opener(thumbnails=False)
+register_heic()
 
 MAX_PIXELS = 64_000_000
 TAGS = ExifTags.Base
