@@ -10,6 +10,7 @@ import torch
 from ovnni.core.errors import OvnniError, check_choice, check_number
 from ovnni.core.member import Recipe
 from ovnni.core.threads import MAX_THREADS, cores
+from ovnni.devices.kernels import check_kernels
 from ovnni.networks.encoder import has_fast_bf16
 
 
@@ -64,7 +65,9 @@ class Hardware:
                 f"The run needs {index + 1} {self.kind} device(s), and this machine has "
                 f"{present[self.kind]}. Check trainer.accelerator and trainer.devices."
             )
-        return torch.device(self.kind, index)
+        device = torch.device(self.kind, index)
+        check_kernels(device, "trainer.accelerator=cpu")
+        return device
 
     @property
     def reading_workers(self) -> int:

@@ -22,10 +22,14 @@ def on_device(model: Model, device: str | None) -> Model:
     with importing():
         import torch
 
+        from ovnni.devices.kernels import check_kernels
+
         module = model.module
     try:
         best = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-        module.to(torch.empty(0, device=device or best).device)
+        chosen = torch.device(device or best)
+        check_kernels(chosen, "--device cpu")
+        module.to(torch.empty(0, device=chosen).device)
     except (RuntimeError, AssertionError) as error:
         raise OvnniError(f"The device '{device}' is not available here.") from error
     return model
