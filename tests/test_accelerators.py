@@ -37,7 +37,7 @@ def test_bf16_changes_the_arithmetic_and_the_key_but_not_the_stored_type(tmp_pat
     full, mixed = (stored_members(run.store)["3 vs rest"] for run in runs)
     assert full.info["key"] != mixed.info["key"]
     torch.testing.assert_close(full.tensors, mixed.tensors, rtol=0, atol=0.05)
-    assert not torch.equal(*(each.tensors["weights/layers.0.weight"] for each in (full, mixed)))
+    assert not torch.equal(*(member.tensors["weights/layers.0.weight"] for member in (full, mixed)))
 
 
 @needs_accelerator
@@ -192,7 +192,7 @@ def test_augmentation_on_a_gpu_is_that_on_the_cpu():
     batches = []
     for device in ("cpu", ACCELERATOR):
         torch.manual_seed(0)
-        batches.append([each.cpu() for each in augment(images.to(device), masks.to(device), how)])
+        batches.append([part.cpu() for part in augment(images.to(device), masks.to(device), how)])
     torch.testing.assert_close(batches[0][0], batches[1][0], rtol=0, atol=1e-3)
     assert (batches[0][1] == batches[1][1]).float().mean() > 0.99
 

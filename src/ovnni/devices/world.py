@@ -27,6 +27,8 @@ Value = TypeVar("Value")
 PATIENCE = timedelta(days=30)
 """A rank may wait for another's whole training. A dead rank is noticed all the same: by the
 watchdog, or by torchrun."""
+LOOPBACK_INTERFACES = {"linux": "lo", "darwin": "lo0"}
+"""Where our own ranks meet. On other systems, Gloo takes the address of the host's name."""
 
 
 @dataclass
@@ -60,7 +62,8 @@ class World:
             raise OvnniError(RANK_STOPPED) from error
         self.is_together = True
         return [
-            value if i == self.rank else cloudpickle.loads(each) for i, each in enumerate(pickled)
+            value if rank == self.rank else cloudpickle.loads(theirs)
+            for rank, theirs in enumerate(pickled)
         ]
 
     def from_first(self, make: Callable[[], Value]) -> Value:
@@ -88,7 +91,8 @@ def torchrun_world() -> World | None:
 
 
 def join(counters: distributed.Store, rank: int, size: int, local_rank: int) -> World:
-    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()  # Windows has none.
+    backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
     distributed.init_process_group(backend, None, PATIENCE, size, rank, counters)
     return World(rank, size, local_rank, counters)
 
@@ -122,7 +126,8 @@ def launched(hardware: Hardware, work: Callable[[World], object]) -> Iterator[Wo
 
 @contextmanager
 def _own_launch(size: int, work: Callable[[World], object]) -> Iterator[World]:
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    if loopback := LOOPBACK_INTERFACES.get(sys.platform):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback)
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     with ExitStack() as stack:
         meeting = str(Path(stack.enter_context(tempfile.TemporaryDirectory()), "ranks"))

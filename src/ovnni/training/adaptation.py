@@ -114,7 +114,9 @@ class TrunkAdapter(PackModule):
         return Loss(total + self.adaptation.retention * forgotten * weight, weight)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        nn.utils.clip_grad_norm_(self.pack.parameters(), MAX_GRADIENT_NORM, foreach=True)
+        # Left to itself, torch would not batch the norms on a CPU. On Apple's device it cannot.
+        foreach = self.device.type != "mps"
+        nn.utils.clip_grad_norm_(self.pack.parameters(), MAX_GRADIENT_NORM, foreach=foreach)
 
     def member_states(self) -> list[dict[str, Tensor]]:
         return [self.networks[0].get_submodule("encoder").state_dict()]

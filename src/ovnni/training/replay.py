@@ -46,7 +46,7 @@ class ReplayedStep:
 
     def __call__(self, *batch: Tensor) -> Loss:
         if batch[0].shape not in self._recordings:
-            self._recordings[batch[0].shape] = self._record(tuple(each.clone() for each in batch))
+            self._recordings[batch[0].shape] = self._record(tuple(part.clone() for part in batch))
         self._last = self._recordings[batch[0].shape]
         for recorded, new in zip(self._last.batch, batch, strict=True):
             recorded.copy_(new)
@@ -68,15 +68,15 @@ class ReplayedStep:
                     self._step(batch)
             with torch.cuda.graph(graph, self._memory, self._stream, "thread_local"):
                 loss = self._step(batch)
-        gradients = [(each, each.grad) for each in self.pack.parameters()]
+        gradients = [(parameter, parameter.grad) for parameter in self.pack.parameters()]
         return _Recording(graph, batch, loss, gradients)
 
     @contextmanager
     def _leaving_no_trace(self) -> Iterator[None]:
         """In BatchNorm's statistics, or in what dropout will draw."""
         generators = [*self.pack.generators, torch.cuda.default_generators[self.device.index]]
-        states = [each.get_state() for each in generators]
-        buffers = [each.clone() for each in self.pack.buffers()]
+        states = [generator.get_state() for generator in generators]
+        buffers = [buffer.clone() for buffer in self.pack.buffers()]
         yield
         for generator, state in zip(generators, states, strict=True):
             generator.set_state(state)
@@ -85,7 +85,15 @@ class ReplayedStep:
 
     def _step(self, batch: tuple[Tensor, ...]) -> Loss:
         self.pack.zero_grad()
-        loss = self.loss(*batch)
-        with torch.autocast("cuda", enabled=False):
+        with _casting_anew(self.device):
+            loss = self.loss(*batch)
+        with torch.autocast(self.device.type, enabled=False):
             loss.mean().backward()
         return Loss(loss.total.detach(), loss.weight)
+
+
+def _casting_anew(device: torch.device) -> torch.autocast:
+    """The caller's autocast, without its cache. With it, the warm-up's bf16 copies of the weights
+    would be recorded in place of the casts, and no replay would see the optimiser's updates."""
+    is_enabled = torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=is_enabled, cache_enabled=False)

@@ -47,9 +47,9 @@ def make_trainer(
         plugins=[LightningEnvironment()],
         callbacks=[_CallersSigterm(), *callbacks],
         logger=False,
-        enable_checkpointing=any(isinstance(each, Checkpoint) for each in callbacks),
-        enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
-        enable_model_summary=any(isinstance(each, ModelSummary) for each in callbacks),
+        enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
+        enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
+        enable_model_summary=any(isinstance(callback, ModelSummary) for callback in callbacks),
         num_sanity_val_steps=0,
         inference_mode=False,  # ODIN needs gradients.
         **options,
