@@ -4,24 +4,29 @@ import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 import torch
 from PIL import Image
+from torch.export import Dim
 
 import fake_data
 import ovnni
-from ovnni.core.resizing import _resize_weights, resize_images
+from ovnni.core.resizing import _resized_by_products, resize_images
 from ovnni.data.images import reading as images
+from ovnni.methods.evidence import Evidence, Weights
 from ovnni.model import export
-from ovnni.model.backends.openvino import FLOAT32, openvino
+from ovnni.model.backends.graphs import traced
+from ovnni.model.backends.openvino import FLOAT32, has_bf16, openvino
 from ovnni.networks.encoder import in_float32
 from running import TINY, read_csv, train
 from running import ovnni as command
 
 pytestmark = pytest.mark.xdist_group("trunk")
+needs_bf16 = pytest.mark.skipif(not has_bf16(openvino().Core()), reason="needs a CPU with bf16")
 
 
 def certainties(folder):
@@ -134,20 +139,21 @@ def test_training_and_predict_see_the_same_reduced_jpegs_and_a_rerun_checks_none
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
-@pytest.mark.parametrize("side", [5, 16, 203])
+@pytest.mark.parametrize("side", [1, 5, 16, 203])
 def test_the_exported_resize_is_torchs(mode, side):
-    image = torch.rand(1, 1, side, 16, generator=torch.manual_seed(0))
-    resized = _resize_weights(side, 16, mode) @ image
+    image = torch.rand(1, 1, side, 23, generator=torch.manual_seed(0))
+    resized = _resized_by_products(image, (16, 16), mode)
     torch.testing.assert_close(resized, resize_images(image, (16, 16), mode), rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("flags", [[], ["--fixed-size"]])
 def test_an_export_has_no_resize_node_and_gives_openvino_the_models_answers(flags, trunk_run):
-    assert command("export", trunk_run.out, "--onnx", "model.onnx", *flags).status == 0
+    outcome = command("export", trunk_run.out, "--onnx", "model.onnx", *flags)
+    assert outcome.status == 0
     graph, model = onnx.load("model.onnx"), ovnni.load(trunk_run.out)
     assert "Resize" not in {node.op_type for node in graph.graph.node}
     metadata = {
-        each.key: json.loads(each.value) for each in graph.metadata_props if each.key == "threshold"
+        item.key: json.loads(item.value) for item in graph.metadata_props if item.key == "threshold"
     }
     assert metadata == {"threshold": model.threshold}
     size = (16, 16) if flags else (131, 77)
@@ -161,6 +167,59 @@ def test_an_export_has_no_resize_node_and_gives_openvino_the_models_answers(flag
         expected = model(torch.from_numpy(pixels))
     for name in ("label", "unknown", "confidence", "certainty", "log_scores"):
         np.testing.assert_allclose(outputs[name], getattr(expected, name), 1e-3, 1e-3)
+
+    if has_bf16(openvino().Core()):  # Otherwise the defaults may get this tiny trunk wrong.
+        assert "On this processor" not in outcome.text
+        outputs = openvino().Core().compile_model("model.onnx", "CPU")([pixels])
+        np.testing.assert_allclose(outputs["certainty"], expected.certainty, 0.02, 0.05)
+
+
+@needs_bf16
+def test_in_bf16_the_exported_resize_keeps_flat_areas_flat_and_edges_in_place():
+    class Resize(torch.nn.Module):
+        def forward(self, images):
+            return resize_images(images, (30, 20), "bicubic")
+
+    images = torch.full((2, 1, 900, 700), 250, dtype=torch.uint8)
+    images[..., 803:, :] = images[..., 611:] = 10
+    sides = [{2: Dim("height"), 3: Dim("width")}]
+    traced(Resize(), images, ["images", "resized"], "", dynamic_shapes=sides).save("resize.onnx")
+    resized = openvino().Core().compile_model("resize.onnx", "CPU")([images.numpy()])[0]
+    errors = 255 * abs(resized - Resize()(images).numpy())
+    assert errors[..., :24, :15].max() < 0.01
+    assert errors.max() < 2
+
+
+@needs_bf16
+def test_in_bf16_the_exported_evidence_tells_similar_features_apart(monkeypatch):
+    monkeypatch.setattr(Evidence, "forward", Evidence.of)
+    torch.manual_seed(0)
+    labels = torch.arange(120) % 3
+    features = 4 + torch.randn(120, 64) / 2 + torch.randn(3, 64)[labels] / 4
+    rows = SimpleNamespace(features=features[:100], labels=labels[:100], at_most=lambda _: rows)
+    scoring = Evidence.fitted(rows, torch.arange(100), 3, Weights(10, 1, 4))
+    traced(scoring, features[100:], ["features", "evidence"], "").save("evidence.onnx")
+    compiled = openvino().Core().compile_model("evidence.onnx", "CPU")
+    evidence = compiled([features[100:].numpy()])[0]
+    np.testing.assert_allclose(evidence, scoring(features[100:]), rtol=0, atol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("trial", "is_advised"),
+    [
+        ([[[0], 0, 0, [1.03], 0]], False),
+        ([[[1], 0, 0, [1.0], 0]], False),  # It is a close call.
+        ([[[2], 0, 0, [1.0], 0]], True),
+        ([[[0], 0, 0, [0.8], 0]], True),
+        (None, True),  # OpenVINO crashed.
+    ],
+)
+def test_export_advises_settings_where_the_defaults_change_answers(trial, is_advised, monkeypatch):
+    expected = {"log_scores": np.array([[-0.7, -0.8, -3]]), "certainty": np.ones(1)}
+    results = trial and [list(map(np.array, outputs)) for outputs in trial]
+    monkeypatch.setattr(export, "trial_outputs", lambda *_: results)
+    advice = export._advice_on_defaults("model.onnx", [export._Probe(None, expected)])
+    assert ("INFERENCE_PRECISION_HINT to f32" in "".join(advice)) == is_advised
 
 
 def test_a_graph_that_disagrees_is_not_written(trunk_run, tmp_path, monkeypatch):
@@ -190,7 +249,7 @@ def test_python_reads_paths_pil_images_arrays_and_tensors_alike(trunk_run):
         False,
         pytest.approx(1),
     )
-    assert [each.certainty for each in model.predict(forms)] == pytest.approx(
+    assert [answer.certainty for answer in model.predict(forms)] == pytest.approx(
         [single.certainty] * 6, abs=1e-3
     )
     for wrong in (array[None], array.astype(float), "missing.png"):

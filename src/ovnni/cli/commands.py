@@ -64,10 +64,12 @@ def export(arguments: Namespace) -> None:
         from ovnni.model.export import OUTPUTS, export_onnx
 
     model = _load(arguments)
-    export_onnx(model, arguments.onnx, is_fixed=arguments.fixed_size)
+    advice = export_onnx(model, arguments.onnx, is_fixed=arguments.fixed_size)
     sides = ", ".join(map(str, model.preprocessing.size)) if arguments.fixed_size else "H, W"
     shape = f"(N, {model.preprocessing.channels}, {sides})"
     print(f"Wrote {arguments.onnx}: images, uint8 {shape} -> {', '.join(OUTPUTS)}")
+    for line in advice:
+        print(line)
 
 
 def evaluate(arguments: Namespace) -> None:

@@ -8,6 +8,8 @@ from torch.nn import functional as F
 
 from ovnni.core.transfer import to_device_async
 
+MID_GREY = 128
+
 
 def to_unit(images: Tensor) -> Tensor:
     """uint8 runs from 0 to 255, and floats from 0 to 1, as in torchvision."""
@@ -26,18 +28,34 @@ def resize_images(images: Tensor, size: tuple[int, int], mode: str = "bilinear")
         return images
     if torch.compiler.is_exporting():
         # Runtimes ignore or refuse ONNX's antialiased Resize. Two matrix products are the same.
-        down, across = (_resize_weights(images.shape[2 + n], size[n], mode) for n in (0, 1))
-        resized = down @ to_unit(images) @ across.T
+        resized = _resized_by_products(images, size, mode)
     else:
         resized = F.interpolate(to_unit(images), size, mode=mode, antialias=True)
     return resized.clamp(0, 1) if images.dtype == torch.uint8 and mode == "bicubic" else resized
 
 
-def _resize_weights(old_side: int, new_side: int, mode: str) -> Tensor:
-    old_centres = torch.arange(old_side, dtype=torch.float32) + 0.5
-    scale = (old_centres[-1] + 0.5) / new_side
-    new_centres = (torch.arange(new_side, dtype=torch.float32)[:, None] + 0.5) * scale
-    return resampling_weights((old_centres - new_centres).abs() / scale.clamp(min=1), mode)
+def _resized_by_products(images: Tensor, size: tuple[int, int], mode: str) -> Tensor:
+    """A runtime may choose bf16, which holds whole grey levels exactly, and small ones best."""
+    levels = images.float() if images.dtype == torch.uint8 else 255 * images.float()
+    rows = _resized_rows(levels - MID_GREY, size[0], mode)
+    return (_resized_rows(rows.mT, size[1], mode).mT + MID_GREY) / 255
+
+
+def _resized_rows(images: Tensor, height: int, mode: str) -> Tensor:
+    """Each new row is its nearest old one, plus a share of each step between old rows. In bf16 a
+    row's weights do not add up to 1, so weighting the pixels themselves would draw stripes on flat
+    areas, and those make an image unknown."""
+    old_rows = torch.arange(images.shape[2])
+    old_height = old_rows[-1] + 1
+    # Positions are whole numbers, of 1 / (2 height) old rows. bf16 cannot count beyond 256.
+    old_centres = (2 * old_rows + 1) * height
+    new_centres = (2 * torch.arange(height)[:, None] + 1) * old_height
+    distances = (old_centres - new_centres).abs() / (2 * old_height.clamp(min=height))
+    weights, nearest = resampling_weights(distances, mode), new_centres // (2 * height)
+    weight_above, weight_from_here = weights.cumsum(1) - weights, weights.flip(1).cumsum(1).flip(1)
+    shares = torch.where(old_rows <= nearest, -weight_above, weight_from_here)
+    steps = images - images.index_select(2, (old_rows - 1).clamp(min=0))
+    return images.index_select(2, nearest[:, 0]) + shares @ steps
 
 
 def resampling_weights(x: Tensor, mode: str) -> Tensor:

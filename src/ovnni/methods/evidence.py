@@ -103,11 +103,18 @@ class Evidence(Rule, saved_as="evidence"):
     def of(self, features: Tensor) -> Tensor:
         """(N, D) -> (N, K), or without a regression (N, 1)."""
         gaussians = Gaussians(self.centre, self.whitening, self.means, self.between)
-        to_nearest, to_all = (_log(each[:, None]) for each in gaussians.squared_distances(features))
+        to_nearest, to_all = (
+            _log(squares[:, None]) for squares in gaussians.squared_distances(features)
+        )
         evidence = -self.distance_weight * to_nearest - self.ratio_weight * (to_nearest - to_all)
         if self.bank is None or self.coefficients is None:
             return evidence
-        return evidence + kernel(features, self.bank, self.gamma) @ self.coefficients
+        bank = self.bank
+        if torch.compiler.is_exporting():
+            # The distances stay, but no longer are small differences of large products, which a
+            # runtime that chooses bf16 would round away.
+            features, bank = features - self.centre, bank - self.centre
+        return evidence + kernel(features, bank, self.gamma) @ self.coefficients
 
 
 def _log(squared_distances: Tensor) -> Tensor:

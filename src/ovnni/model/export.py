@@ -2,7 +2,9 @@
 
 import json
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,14 +15,32 @@ from torch.nn import functional as F
 from ovnni.core.errors import OvnniError
 from ovnni.core.seeds import generator
 from ovnni.model.backends.graphs import on_cpu, traced, without_origins
-from ovnni.model.backends.openvino import FLOAT32, openvino
+from ovnni.model.backends.openvino import FLOAT32, has_bf16, openvino
+from ovnni.model.backends.trial import trial_outputs
 from ovnni.model.model import Model
 from ovnni.model.predictor import Predictor
 from ovnni.networks.encoder import in_float32
 
 OUTPUTS = ("label", "confidence", "unknown", "certainty", "log_scores")
-TOLERANCE = 2e-3
-"""Of the confidence, and relative to their size, of certainties and scores."""
+
+
+class _Tolerance(NamedTuple):
+    relative: float
+    absolute: float
+
+
+CONFIDENCE_TOLERANCE = _Tolerance(0.01, 0.002)
+SCORE_TOLERANCE = _Tolerance(0.01, 0.02)
+BF16_TOLERANCE = _Tolerance(0.02, 0.05)
+CLOSE_CALL = 0.2
+"""In bf16, a class may win whose log score is this far below the best."""
+AGREEING_SHARE = 0.99
+"""Where two classes are level, rounding may pick the other, for a few pixels."""
+
+
+class _Probe(NamedTuple):
+    images: np.ndarray
+    expected: dict[str, np.ndarray]
 
 
 class _Graph(nn.Module):
@@ -33,9 +53,10 @@ class _Graph(nn.Module):
         return tuple(getattr(prediction, name) for name in OUTPUTS)
 
 
-def export_onnx(model: Model, path: Path, *, is_fixed: bool = False) -> None:
+def export_onnx(model: Model, path: Path, *, is_fixed: bool = False) -> list[str]:
     """The input `images` is uint8 (batch, C, height, width). The batch is free, and so are the
-    sides unless `is_fixed`, which leaves the resizing to the caller."""
+    sides unless `is_fixed`, which leaves the resizing to the caller. Returns advice for a runtime
+    whose default settings would change the answers."""
     predictor = on_cpu(model.module)
     channels, height, width = predictor.preprocessing.shape
     free = {0: Dim("batch")}
@@ -61,38 +82,75 @@ def export_onnx(model: Model, path: Path, *, is_fixed: bool = False) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         program.save(Path(scratch, path.name))
-        _check(predictor, model.method, Path(scratch, path.name), sizes[-2:])
+        probes = list(_probes(predictor, sizes[-2:]))
+        _check_in_float32(model.method, Path(scratch, path.name), probes)
+        advice = _advice_on_defaults(Path(scratch, path.name), probes)
         for written in Path(scratch).iterdir():  # Past 2 GB, the weights are a second file.
             written.replace(path.with_name(written.name))
+    return advice
 
 
 @torch.no_grad()
-def _check(predictor: Predictor, method: str, path: Path, sizes: list[tuple[int, int]]) -> None:
-    """In both runtimes, on images with structure at every scale."""
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    compiled = openvino().Core().compile_model(path, "CPU", FLOAT32)
+def _probes(predictor: Predictor, sizes: list[tuple[int, int]]) -> Iterator[_Probe]:
+    """For each size, two images with structure at every scale, and one of flat areas."""
     draws, channels = generator("export"), predictor.preprocessing.channels
     for size in sizes:
         layers = [torch.rand(2, channels, side, side, generator=draws) for side in (2, 8, 64)]
-        images = (85 * sum(F.interpolate(layer, size, mode="bilinear") for layer in layers)).byte()  # type: ignore[union-attr]
+        textured = torch.stack([F.interpolate(layer, size, mode="bilinear") for layer in layers])
+        flat = F.interpolate(torch.rand(1, channels, 2, 2, generator=draws), size)
+        images = (255 * torch.cat([textured.mean(0), flat])).byte()
         with in_float32(predictor):
             expected = predictor(images)
+        yield _Probe(images.numpy(), {name: getattr(expected, name).numpy() for name in OUTPUTS})
+
+
+def _check_in_float32(method: str, path: Path, probes: list[_Probe]) -> None:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # Builds for Windows ML ignore ORT_DISABLE_TELEMETRY.
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    compiled = openvino().Core().compile_model(path, "CPU", FLOAT32)
+    for images, expected in probes:
         results = {
-            "ONNX Runtime": session.run(None, {"images": images.numpy()}),
-            "OpenVINO": list(compiled([images.numpy()]).values()),
+            "ONNX Runtime": session.run(None, {"images": images}),
+            "OpenVINO": list(compiled([images]).values()),
         }
         for runtime, outputs in results.items():
             for name, values in zip(OUTPUTS, outputs, strict=True):
-                wanted = getattr(expected, name).numpy()
-                # Where two classes are level, rounding may pick the other, for a few pixels.
-                is_close = np.isclose(
-                    values, wanted, 5 * TOLERANCE, TOLERANCE if name == "confidence" else 0.02
-                )
-                if is_close.mean() < 0.99:
+                tolerance = CONFIDENCE_TOLERANCE if name == "confidence" else SCORE_TOLERANCE
+                if not _mostly(np.isclose(values, expected[name], *tolerance)):
                     raise OvnniError(
                         f"The graph of {method} gives another {name} in {runtime} than "
                         "the model does, so it was not written."
                     )
+
+
+def _advice_on_defaults(path: Path, probes: list[_Probe]) -> list[str]:
+    """OpenVINO's defaults depend on the processor. One with bf16 can check both kinds."""
+    defaults: dict[str, dict[str, str]] = {"this processor": {}}
+    if has_bf16(openvino().Core()):
+        defaults["a processor without bf16"] = {"INFERENCE_PRECISION_HINT": "f32"}
+    remedy = " and ".join(f"{name} to {value}" for name, value in FLOAT32.items())
+    return [
+        f"On {processor}, OpenVINO's defaults do not give the model's answers. Set {remedy}."
+        for processor, settings in defaults.items()
+        if not _agrees_up_to_bf16(path, settings, probes)
+    ]
+
+
+def _agrees_up_to_bf16(path: Path, settings: dict[str, str], probes: list[_Probe]) -> bool:
+    results = trial_outputs(path, settings, [probe.images for probe in probes])
+    if results is None:
+        return False
+    for values, (_, expected) in zip(results, probes, strict=True):
+        outputs, scores = dict(zip(OUTPUTS, values, strict=True)), expected["log_scores"]
+        chosen = np.take_along_axis(scores, outputs["label"][:, None], 1)[:, 0]
+        is_as_good = chosen >= scores.max(1) - CLOSE_CALL
+        is_as_certain = np.isclose(outputs["certainty"], expected["certainty"], *BF16_TOLERANCE)
+        if not _mostly(is_as_good & is_as_certain):
+            return False
+    return True
+
+
+def _mostly(agrees: np.ndarray) -> bool:
+    return bool(agrees.mean() >= AGREEING_SHARE)

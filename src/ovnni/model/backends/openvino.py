@@ -18,7 +18,8 @@ from ovnni.model.folders import SCORING_GRAPH, TRUNK_GRAPH, TRUNK_WEIGHTS
 from ovnni.tasks.answers import ScoredImage
 
 FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32", "SNIPPETS_MODE": "DISABLE"}
-"""OpenVINO's fusing compiler crashes on some small scoring graphs, and gets some trunks wrong."""
+"""In float32, OpenVINO's fusing compiler crashes on some small scoring graphs and gets some tiny
+trunks wrong, and it makes DINOv2 no faster. In bf16 it stays on, since fused steps round less."""
 _COMPILING = threading.Lock()
 
 
@@ -32,6 +33,10 @@ def openvino() -> Any:
     finally:
         if is_blocked:
             del sys.modules["openvino_telemetry"]
+
+
+def has_bf16(core: Any) -> bool:
+    return "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 class OpenVinoBackend:
@@ -68,8 +73,7 @@ class _CompiledGraphs:
         core.set_property({"ENABLE_MMAP": False})
         shared = {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": thread_count()}
         shared |= {"ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
-        has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        precision = {"INFERENCE_PRECISION_HINT": "bf16"} if has_bf16 else FLOAT32
+        precision = {"INFERENCE_PRECISION_HINT": "bf16"} if has_bf16(core) else FLOAT32
         # It reads weights only from a plain file, and the model's own may be gone or be a link.
         with tempfile.TemporaryDirectory() as scratch:
             for name in (TRUNK_GRAPH, TRUNK_WEIGHTS, SCORING_GRAPH):
