@@ -8,6 +8,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ovnni.core.telemetry import turn_off_telemetry
+
+turn_off_telemetry()
+
 if TYPE_CHECKING:
     from ovnni import methods as methods
     from ovnni import metrics as metrics
