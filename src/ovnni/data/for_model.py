@@ -13,12 +13,14 @@ from ovnni.core.labels import OUTLIER
 from ovnni.core.preprocessing import Preprocessing
 from ovnni.data.checks.census import census_of
 from ovnni.data.checks.files import Findings, checked
+from ovnni.data.class_names import UNKNOWN, plain_class_name
 from ovnni.data.corpus import Corpus, DataSettings, Policy
 from ovnni.data.formats import folder, mask_folder
 from ovnni.data.formats.class_table import ClassRow
 from ovnni.data.formats.label_table import find_label_tables
 from ovnni.data.formats.layout import OutlierFolders, role_of
-from ovnni.data.images.listing import find_images, normalised_name, subfolders, walk
+from ovnni.data.formats.outlines import BACKGROUND_NAMES
+from ovnni.data.images.listing import find_images, subfolders, walk
 from ovnni.data.plan import DataPlan
 from ovnni.data.samples import Samples, image_files
 from ovnni.data.split import Split
@@ -29,17 +31,33 @@ from ovnni.tasks.task import Task
 
 
 def read_labelled(
-    root: Path, outliers: OutlierFolders, task: Task, provenance: Mapping[str, Any], classes: Any
+    root: Path,
+    outliers: OutlierFolders,
+    task: Task,
+    provenance: Mapping[str, Any],
+    classes: Any,
+    known_classes: Sequence[str],
 ) -> Corpus:
-    """Groups, and masks without a class table of their own, are read as the model's were."""
+    """Groups, backgrounds, and masks without a class table of their own are read as the model's
+    were. `classes` name the masks' classes, and `known_classes` are the model's."""
     if task.has_masks:
         usual = [
             ClassRow(name, value, colour and tuple(colour))
             for name, value, colour in provenance.get("mask_classes", [])
         ]
         void, background = (provenance.get(name, "auto") for name in ("void", "background"))
+        if background == "auto":  # The model is older, or was trained on mask files.
+            has_background = any(name.lower() in BACKGROUND_NAMES for name in known_classes)
+            background = "class" if has_background else "void"
+        empty_images = "skip" if provenance.get("empty_images") == "skip" else "keep"
         corpus = mask_folder.load(
-            str(root), classes, void, background, outliers, usual_classes=usual
+            str(root),
+            classes,
+            void,
+            background,
+            outliers,
+            usual_classes=usual,
+            empty_images=empty_images,
         )
     else:
         corpus = folder.load(str(root), outliers)
@@ -47,12 +65,12 @@ def read_labelled(
 
 
 def names_a_class(root: Path, classes: Sequence[str]) -> bool:
-    """Whether a table labels its images, or a folder in it is named for one of the classes."""
+    """Whether a table labels its images, or a folder in it is named for a class or for unknowns."""
     if root.is_file() or find_label_tables(root, None):
         return True
     folders = {part for path in walk(root) for part in path.relative_to(root).parent.parts}
-    names = {normalised_name(name).strip().casefold() for name in folders}
-    return any(name.casefold() in names for name in classes)
+    names = set(map(_folded, folders))
+    return any(_folded(name) in names for name in [*classes, UNKNOWN])
 
 
 def read_unlabelled(root: Path, name_of_class: str, provenance: Mapping[str, Any]) -> Corpus:
@@ -94,11 +112,17 @@ def _in_groups(corpus: Corpus, root: Path, provenance: Mapping[str, Any]) -> Cor
 
 def labels_of(names: Sequence[str], classes: Sequence[str]) -> list[int]:
     """Each name's label in a model with these classes, in whatever case it is spelled."""
-    folded = {name.casefold(): label for label, name in enumerate(classes)}
+    folded = {_folded(name): label for label, name in enumerate(classes)}
+    if backgrounds := [folded[name] for name in BACKGROUND_NAMES if name in folded]:
+        folded = dict.fromkeys(BACKGROUND_NAMES, backgrounds[0]) | folded
     return [
-        classes.index(name) if name in classes else folded.get(name.casefold(), OUTLIER)
+        classes.index(name) if name in classes else folded.get(_folded(name), OUTLIER)
         for name in names
     ]
+
+
+def _folded(name: str) -> str:
+    return plain_class_name(name).casefold()
 
 
 def scoring_plan(

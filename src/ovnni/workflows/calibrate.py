@@ -121,7 +121,8 @@ def _read_known(model: Model, data: Corpus | str | Path, classes: Any) -> tuple[
     root = Path(data).expanduser()
     if model.task.has_masks or names_a_class(root, model.classes):
         with suppress(NoMasksError):
-            return read_labelled(root, None, model.task, model.provenance, classes), True
+            corpus = read_labelled(root, None, model.task, model.provenance, classes, model.classes)
+            return corpus, True
     return read_unlabelled(root, model.classes[0], model.provenance), False
 
 

@@ -106,7 +106,7 @@ def plan_for(
         corpus = replace(data, findings=data.findings.copy())
     else:
         root = Path(data).expanduser()
-        corpus = read_labelled(root, outliers, model.task, model.provenance, classes)
+        corpus = read_labelled(root, outliers, model.task, model.provenance, classes, model.classes)
     if corpus.train.has_masks != model.task.has_masks:
         raise OvnniError(f"The model labels {model.task.unit}, and {corpus.name} does not.")
     if corpus.test is not None:

@@ -62,7 +62,7 @@ def load(root: str, held_out: Sequence[str]) -> Corpus:
             folder / images / official, folder / masks / official, unpaired, ["_train_id"]
         )
         labels = in_threads_with_bar(partial(_labels_in, coding), pairs, "Reading masks")
-        samples += [(pair, official, each) for pair, each in zip(pairs, labels, strict=True)]
+        samples += [(pair, official, label) for pair, label in zip(pairs, labels, strict=True)]
     expected = len(strays) <= MASKS_WITHOUT_IMAGE and all("has no image" in s for s in strays)
     (findings.notes if expected else findings.problems).extend(strays)
 

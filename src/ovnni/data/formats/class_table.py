@@ -132,7 +132,7 @@ def _row(path: Path, line: Line, columns: dict[str, int], width: int) -> ClassRo
         return cells[columns[kind]]
 
     def whole(text: str, most: int) -> int:
-        match = re.fullmatch(r"\+?(\d+)([.,]0{1,2})?", text)
+        match = re.fullmatch(r"\+?(\d{1,9})([.,]0{1,2})?", text)
         if not match or int(match[1]) > most:
             raise refuse(f"'{text}' is not a whole number from 0 to {most}")
         return int(match[1])

@@ -72,7 +72,7 @@ def _fetch(download: Download, wanted: Sequence[Download], folder: Path) -> Path
         cause = "its checksum is wrong" if type(error) is ValueError else type(error).__name__
         if (response := getattr(error, "response", None)) is not None:
             cause = f"HTTP status {response.status_code}"
-        listing = "\n".join(f"  {each.url}" for each in wanted)
+        listing = "\n".join(f"  {download.url}" for download in wanted)
         raise OvnniError(
             f"{folder} is missing, and downloading {url} failed ({cause}).\n"
             f"Put these files in {folder.parent} and run again, or set paths.data:\n{listing}"

@@ -9,11 +9,11 @@ import torch
 
 from ovnni.core.errors import OvnniError
 from ovnni.data.checks.files import Findings, some_of
+from ovnni.data.class_names import in_class_order, is_untagged
 from ovnni.data.corpus import Corpus
 from ovnni.data.formats.label_table import find_label_tables, read_label_tables
 from ovnni.data.formats.layout import (
-    MASK_FOLDERS,
-    MASK_SUFFIXES,
+    HELD_BACK_NAMES,
     SPLIT_NAMES,
     OutlierFolders,
     by_role,
@@ -23,7 +23,7 @@ from ovnni.data.formats.layout import (
     role_of,
     unplaced_error,
 )
-from ovnni.data.formats.masks import read_mask_file
+from ovnni.data.formats.stray_masks import is_mask_folder, without_masks
 from ovnni.data.images.listing import (
     contents,
     find_images,
@@ -37,7 +37,6 @@ from ovnni.data.split import Split
 
 Files = dict[str, dict[str, list[Path]]]
 """By split, and then by class."""
-MAX_MASK_COLOURS = 32
 
 
 def load(
@@ -55,17 +54,19 @@ def load(
     excluded = {folder.resolve() for folder in outlier_sets.values()}
     groups: dict[Path, str] = {}
     if tables := find_label_tables(top, labels):
-        files, groups = read_label_tables(tables, top, excluded, findings)
+        files, groups = read_label_tables(
+            tables, top, excluded, findings, overrules_folders=bool(labels)
+        )
     else:
         parents = _split_folders(top, excluded, findings)
         files = {role: _by_class(parent, excluded, findings) for role, parent in parents.items()}
-        if not files["train"]:
+        if "train" in files and not files["train"]:
             raise OvnniError(
-                f"{parents['train']} has no subfolders. Give each class a folder of images, or "
+                f"{parents['train']} has no class folders. Give each class a folder of images, or "
                 "label them in labels.csv, with the columns file and label."
             )
     files = _with_one_spelling(files)
-    classes = sorted({name for by_class in files.values() for name in by_class})
+    classes = in_class_order({name for by_class in files.values() for name in by_class})
     splits = {role: _split(by_class, classes).in_groups(groups) for role, by_class in files.items()}
     return own_corpus(top, classes, splits, findings, outlier_sets, group, near_copies, development)
 
@@ -74,11 +75,12 @@ def _split_folders(top: Path, excluded: Collection[Path], findings: Findings) ->
     """The parents of the class folders. Without a train folder, all of `top` is to be divided."""
     folders = [folder for folder in subfolders(top) if folder.resolve() not in excluded]
     trains = [folder for folder in folders if role_of(folder.name) == "train"]
-    if not any(_is_training_split(folder, folders) for folder in trains):
+    are_held_back = bool(folders) and all(map(_is_held_back_split, folders))
+    if not are_held_back and not any(_is_training_split(folder, folders) for folder in trains):
         _refuse_sibling_splits(folders)
         return {"train": top}
     parents = {role: _unwrapped(folder) for role, folder in by_role(folders).items()}
-    classes = _folded_names(parents["train"])
+    classes = _folded_names(next(iter(parents.values())))
     for folder in folders:
         role = role_of(folder.name)
         if role is None and classes & _folded_names(_unwrapped(folder)):
@@ -90,14 +92,18 @@ def _split_folders(top: Path, excluded: Collection[Path], findings: Findings) ->
     return parents
 
 
+def _is_held_back_split(folder: Path) -> bool:
+    has_only_classes = bool(subfolders(folder)) and not any(map(is_image, contents(folder)))
+    return folder.name.lower() in HELD_BACK_NAMES and has_only_classes
+
+
 def _is_training_split(folder: Path, siblings: Collection[Path]) -> bool:
     """Beside 'bus' and 'car', and with images of its own, 'train' is a class."""
     is_plain = folder.name.lower() in SPLIT_NAMES["train"]
-    others = [each for each in siblings if each != folder]
+    others = [sibling.name for sibling in siblings if sibling != folder]
     if any(map(is_image, contents(folder))):
-        plain_names = {*SPLIT_NAMES["validation"], *SPLIT_NAMES["test"]}
-        return is_plain and (not others or any(each.name.lower() in plain_names for each in others))
-    return is_plain or not others or any(role_of(each.name) for each in others)
+        return is_plain and (not others or any(name.lower() in HELD_BACK_NAMES for name in others))
+    return is_plain or not others or any(map(role_of, others))
 
 
 def _unwrapped(folder: Path) -> Path:
@@ -138,39 +144,15 @@ def _by_class(
     for entry in contents(parent):
         if not entry.is_dir():
             findings.notes.append(f"Skipped {entry}: not in a class folder.")
+        elif is_untagged(entry.name):
+            count = len(find_images(entry, []))
+            findings.notes.append(f"Skipped the {count:,} images in {entry}: they have no label.")
+        elif is_mask_folder(entry):
+            findings.notes.append(f"Skipped {entry}: it holds masks, which are no class.")
         elif entry.resolve() not in excluded:
-            images = _without_masks(find_images(entry, findings.notes), entry, findings)
+            images = without_masks(find_images(entry, findings.notes), entry, findings)
             files[normalised_name(entry.name).strip()] += images
     return files
-
-
-def _without_masks(images: list[Path], folder: Path, findings: Findings) -> list[Path]:
-    """A mask is named after a photo, and has a handful of flat colours where the photo has many."""
-    by_stem = defaultdict(list)
-    for path in images:
-        by_stem[path.stem].append(path)
-    kept = []
-    for path in images:
-        stems = {path.stem, *(path.stem.removesuffix(suffix) for suffix in MASK_SUFFIXES)}
-        in_mask_folder = path.parent != folder and path.parent.name.lower() in MASK_FOLDERS
-        namesakes = [
-            other
-            for stem in stems
-            for other in by_stem.get(stem, [])
-            if other != path and (in_mask_folder or other.parent == path.parent)
-        ]
-        if namesakes and _is_flat(path) and not all(map(_is_flat, namesakes)):
-            findings.notes.append(f"Skipped {path}: it looks like the mask of {namesakes[0]}.")
-        else:
-            kept.append(path)
-    return kept
-
-
-def _is_flat(path: Path) -> bool:
-    try:
-        return read_mask_file(path).convert("RGB").getcolors(MAX_MASK_COLOURS) is not None
-    except OvnniError:
-        return False
 
 
 def _with_one_spelling(files: Files) -> Files:
@@ -197,6 +179,9 @@ def _repeated(names: Iterable[str]) -> list[str]:
 
 
 def _split(by_class: Mapping[str, list[Path]], classes: list[str]) -> Split:
-    paths = [path for name in classes for path in by_class.get(name, [])]
-    counts = torch.tensor([len(by_class.get(name, [])) for name in classes], dtype=torch.int64)
-    return Split(image_files(paths), torch.repeat_interleave(counts))
+    """Images come in the order of their classes' names as text, on which splits can depend."""
+    names = sorted(by_class)
+    paths = [path for name in names for path in by_class[name]]
+    label_of = {name: label for label, name in enumerate(classes)}
+    labels = [label_of[name] for name in names for _ in by_class[name]]
+    return Split(image_files(paths), torch.tensor(labels, dtype=torch.int64))

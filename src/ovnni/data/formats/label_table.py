@@ -1,24 +1,23 @@
-"""Labels in a table with the columns file and label, and optionally split and group."""
+"""Finds a data set's tables of labels, and the image of each row."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ovnni.core.errors import OvnniError
 from ovnni.data.checks.files import Findings, some_of
-from ovnni.data.formats.layout import IMAGE_FOLDERS, SPLIT_NAMES, role_of
-from ovnni.data.formats.text_table import (
-    DELIMITERS,
-    HEADING_LINES,
-    columns_by_kind,
-    heading_word,
-    lines_of,
-    read_text,
+from ovnni.data.formats.label_rows import (
+    LabelRow,
+    NoLabelColumnError,
+    read_rows,
+    refuse_lists,
+    with_one_spelling,
 )
+from ovnni.data.formats.layout import IMAGE_FOLDERS, SPLIT_NAMES, roboflow_tables, role_of
+from ovnni.data.formats.text_table import heading_word
+from ovnni.data.images.index import ImageIndex
 from ovnni.data.images.listing import (
-    ImageIndex,
     contents,
     is_image,
     name_order,
@@ -26,35 +25,9 @@ from ovnni.data.images.listing import (
     subfolders,
     walk,
 )
+from ovnni.data.images.own_outputs import is_answer_table
 
-HEADINGS = {
-    "file": [
-        "file",
-        "filename",
-        "filepath",
-        "path",
-        "imagepath",
-        "image",
-        "imagename",
-        "img",
-        "imageid",
-        "id",
-    ],
-    "label": ["label", "labelname", "classname", "class", "category", "labels", "choice", "target"],
-    "split": ["split", "subset", "set"],
-    "group": ["group", "groupid"],
-}
-"""The better ones first."""
-MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
-
-
-@dataclass(frozen=True)
-class LabelRow:
-    where: str
-    file: str
-    label: str
-    split: str
-    group: str
+KAGGLE_EXAMPLE = "samplesubmission"
 
 
 def find_label_tables(top: Path, labels: str | None) -> list[Path]:
@@ -67,104 +40,127 @@ def find_label_tables(top: Path, labels: str | None) -> list[Path]:
     tables = [path for path in contents(top) if path.suffix.lower() in (".csv", ".tsv")]
     if named := [path for path in tables if path.stem.lower() == "labels"]:
         return named[:1]
-    folders = [each for each in subfolders(top) if each.name.lower() not in IMAGE_FOLDERS]
-    if any(subfolders(each) or not role_of(each.name) for each in folders):
+    folders = [folder for folder in subfolders(top) if folder.name.lower() not in IMAGE_FOLDERS]
+    if any(subfolders(folder) or not role_of(folder.name) for folder in folders):
         return []
+    tables = [
+        path
+        for path in tables
+        if not is_answer_table(path) and heading_word(path.stem) != KAGGLE_EXAMPLE
+    ]
     if len(tables) > 1 and not all(role_of(path.stem) for path in tables):
         raise OvnniError(f"Which of {some_of(tables)} has the labels? Name it in dataset.labels.")
-    return tables
+    return tables or roboflow_tables(top)
 
 
 def read_label_tables(
-    tables: Sequence[Path], top: Path, excluded: Collection[Path], findings: Findings
+    tables: Sequence[Path],
+    top: Path,
+    excluded: Collection[Path],
+    findings: Findings,
+    *,
+    overrules_folders: bool,
 ) -> tuple[dict[str, dict[str, list[Path]]], dict[Path, str]]:
     """The files by split and class, and the name of each file's group."""
     images = [path for path in walk(top) if is_image(path)]
     if excluded:
         images = [path for path in images if not any(map(path.resolve().is_relative_to, excluded))]
-    index, folders = ImageIndex(top, images), subfolders(top)
-    rows = [row for table in tables for row in _rows(table)]
-    spelling = _spellings([row.label for row in rows], findings)
-    files: dict[str, dict[str, list[Path]]] = {role: defaultdict(list) for role in SPLIT_NAMES}
-    groups: dict[Path, str] = {}
-    listed: set[tuple[Path, str, str]] = set()
+    located = _located(_rows(tables, findings), ImageIndex(top, images), findings)
+    _compare_with_folders(located, top, findings, overrules_folders)
+
+    files: dict[str, dict[str, set[Path]]] = {role: defaultdict(set) for role in SPLIT_NAMES}
+    for row, path in located:
+        if row.label:
+            files[row.split or "train"][row.label].add(path)
+        else:
+            findings.notes.append(f"Skipped {path}: {row.where} gives it no label.")
+    named = {path for _, path in located}
+    findings.notes += [f"Skipped {path}: not in the table." for path in images if path not in named]
+    ordered = {
+        role: {
+            label: sorted(paths, key=lambda path: (name_order(path), path))
+            for label, paths in by_class.items()
+        }
+        for role, by_class in files.items()
+        if by_class
+    }
+    return ordered, {path: row.group.casefold() for row, path in located if row.group}
+
+
+def _rows(tables: Sequence[Path], findings: Findings) -> list[LabelRow]:
+    rows = []
+    for table in tables:
+        if is_answer_table(table):
+            raise OvnniError(
+                f"{table} holds a model's answers, which are no labels. If you have corrected "
+                "them, save only the columns file and label, as labels.csv."
+            )
+        try:
+            rows += read_rows(table)
+        except NoLabelColumnError:
+            if len(tables) == 1 or role_of(table.stem) != "test":
+                raise
+            findings.notes.append(f"Skipped {table}: it has no column label.")
+    refuse_lists(rows)
+    return with_one_spelling(rows, findings)
+
+
+def _located(
+    rows: Sequence[LabelRow], index: ImageIndex, findings: Findings
+) -> list[tuple[LabelRow, Path]]:
+    """Each row that stands for one image, with that image. The others go to the findings."""
+    split_folders: dict[str | None, list[Path]] = defaultdict(list)
+    for folder in subfolders(index.root):
+        split_folders[role_of(folder.name)].append(folder)
+    located = []
     for row in rows:
-        near = [folder for folder in folders if role_of(folder.name) == row.split]
-        matches = index.find(row.file, near)
-        if not matches and Path(row.file).is_absolute() and Path(row.file).is_file():
-            matches = [Path(row.file)]
+        near = split_folders[row.split or "train"]
+        matches = index.find(row.file, near) or _outside_the_root(row.file)
         if not matches and not (row.file and row.label):
             findings.notes.append(f"Skipped {row.where}: it names no labelled image.")
-            continue
-        if len(matches) != 1:
-            cause = f"could be {some_of(matches)}" if matches else f"is not in {top}"
-            findings.problems.append(f"{row.where}: the image '{row.file}' {cause}.")
-            continue
-        path, label = matches[0], spelling[row.label]
-        if label.lower() in MISSING:
-            findings.notes.append(f"Skipped {path}: {row.where} gives it no label.")
-        elif (path, label, row.split) not in listed:
-            files[row.split][label].append(path)
-        listed.add((path, label, row.split))
-        if row.group.lower() not in MISSING:
-            groups[path] = row.group.casefold()
-    named = {path for path, _, _ in listed}
-    findings.notes += [f"Skipped {path}: not in the table." for path in images if path not in named]
-    for by_class in files.values():
-        for paths in by_class.values():
-            paths.sort(key=lambda path: (name_order(path), path))
-    return {role: by_class for role, by_class in files.items() if by_class}, groups
+        elif len(matches) != 1 or (near and _is_in_another_split(row, matches[0], index.root)):
+            findings.problems.append(f"{row.where}: {index.problem(row.file, matches)}")
+        else:
+            located.append((row, matches[0]))
+    return located
 
 
-def _rows(table: Path) -> Iterator[LabelRow]:
-    text = read_text(table)
-    for delimiter in DELIMITERS:
-        lines = lines_of(table, text, delimiter)
-        for position, (_, heading) in enumerate(lines[:HEADING_LINES]):
-            columns = _columns(heading)
-            if "file" in columns and "label" in columns:
-                for number, cells in lines[position + 1 :]:
-                    where = f"{table}, line {number}"
-                    if len(cells) > len(heading):
-                        raise OvnniError(
-                            f"{where}: {len(cells)} cells under {len(heading)} headings; quote a "
-                            "cell that has a separator."
-                        )
-                    if cells != heading:
-                        yield _row(where, cells, columns, role_of(table.stem))
-                return
-    raise OvnniError(f"{table} needs a heading row with the columns file and label.")
+def _outside_the_root(written: str) -> list[Path]:
+    with suppress(OSError):  # A cell can be too long for a path.
+        if Path(written).is_absolute() and Path(written).is_file():
+            return [Path(written)]
+    return []
 
 
-def _columns(heading: Sequence[str]) -> dict[str, int]:
-    return {
-        kind: min(columns, key=lambda column: HEADINGS[kind].index(heading_word(heading[column])))
-        for kind, columns in columns_by_kind(heading, HEADINGS).items()
-        if columns
-    }
+def _is_in_another_split(row: LabelRow, path: Path, top: Path) -> bool:
+    """Splits often number their files alike, so train/7.jpg is not test/7.jpg."""
+    folder = next(iter(_folders_below(top, path)), "")
+    is_other = role_of(folder) not in (None, row.split)
+    return (
+        row.split is not None and is_other and folder not in row.file.replace("\\", "/").split("/")
+    )
 
 
-def _row(
-    where: str, cells: Sequence[str], columns: dict[str, int], table_role: str | None
-) -> LabelRow:
-    def cell(kind: str) -> str:
-        column = columns.get(kind, len(cells))
-        text = normalised_name(cells[column]) if column < len(cells) else ""
-        return re.sub(r"^(\d+)[.,]0+$", r"\1", text)  # Spreadsheets write 3 as 3.0.
-
-    written = cell("split")
-    role = table_role or "train" if written.lower() in MISSING else role_of(written)
-    if role is None:
-        raise OvnniError(f"{where}: the split '{written}' is none of train, val and test.")
-    return LabelRow(where, cell("file"), cell("label"), role, cell("group"))
+def _folders_below(top: Path, path: Path) -> Sequence[str]:
+    return path.relative_to(top).parts[:-1] if path.is_relative_to(top) else ()
 
 
-def _spellings(labels: Sequence[str], findings: Findings) -> dict[str, str]:
-    """Words that differ only in case are one class, under the commonest. Single letters are not."""
-    commonest: dict[str, str] = {}
-    spelling = {}
-    for label, _ in Counter(labels).most_common():
-        spelling[label] = commonest.setdefault(label.casefold() if len(label) > 1 else label, label)
-        if spelling[label] != label:
-            findings.notes.append(f"The label '{label}' is read as '{spelling[label]}'.")
-    return spelling
+def _compare_with_folders(
+    located: Sequence[tuple[LabelRow, Path]], top: Path, findings: Findings, table_wins: bool
+) -> None:
+    labels: Mapping[str, str] = {row.label.casefold(): row.label for row, _ in located if row.label}
+    differing = []
+    for row, path in located:
+        folders = {normalised_name(name).casefold() for name in _folders_below(top, path)}
+        if row.label and row.label.casefold() not in folders and labels.keys() & folders:
+            differing.append(f"{path} is '{row.label}' in {row.where}")
+    if not differing:
+        return
+    found = f"{len(differing):,} images lie in another class's folder: {some_of(differing)}."
+    if table_wins:
+        findings.notes.append(f"{found} The table's labels are used.")
+    else:
+        findings.problems.append(
+            f"{found} If the folders are right, correct or remove the table. If the table is, name "
+            "it in dataset.labels, or give it in place of the folder."
+        )

@@ -7,6 +7,7 @@ from pathlib import Path
 from torch import Tensor
 
 from ovnni.core.labels import VOID
+from ovnni.data.class_names import in_class_order
 from ovnni.data.formats.layout import SPLIT_NAMES, role_of
 from ovnni.data.formats.masked import USUAL_VOID, Masked, Request, class_names, label_of
 from ovnni.data.formats.masks import MaskCoding
@@ -25,18 +26,20 @@ def read(request: Request) -> Masked | None:
     folders = [path.parent for path in walk(top) if path.name == NAMES]
     names_in = {folder: _names(folder) for folder in folders}
     names = {name for listed in names_in.values() for name in listed}
-    classes = class_names(sorted(names, key=lambda name: (name != "_background_", name)))
+    classes = class_names(sorted(in_class_order(names), key=lambda name: name != "_background_"))
     roles = [None if folder.parent == top else role_of(folder.parent.name) for folder in folders]
     splits = {}
     for role in SPLIT_NAMES:
         chosen = [
-            each for each, named in zip(folders, roles, strict=True) if (named or "train") == role
+            folder
+            for folder, named in zip(folders, roles, strict=True)
+            if (named or "train") == role
         ]
         if chosen:
             masks = Samples.of(
-                partial(_read_mask, classes, names_in), [each / "label.png" for each in chosen]
+                partial(_read_mask, classes, names_in), [folder / "label.png" for folder in chosen]
             )
-            splits[role] = Split(image_files([each / "img.png" for each in chosen]), masks)
+            splits[role] = Split(image_files([folder / "img.png" for folder in chosen]), masks)
     return Masked(classes, splits)
 
 

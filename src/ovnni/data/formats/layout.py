@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ovnni.core.errors import OvnniError
+from ovnni.core.errors import OvnniError, bullets
 from ovnni.data.checks.files import Findings
 from ovnni.data.corpus import Corpus, Policy
 from ovnni.data.images.listing import find_images, normalised_name, subfolders
@@ -18,9 +18,11 @@ SPLIT_NAMES = {
     "validation": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
+HELD_BACK_NAMES = (*SPLIT_NAMES["validation"], *SPLIT_NAMES["test"])
 IMAGE_FOLDERS = ("images", "image", "imgs", "img")
 MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "annot")
 MASK_SUFFIXES = ("_mask", "-mask", "_label", "_labels", "_gt", "_L", "_P")
+ROBOFLOW_TABLE = "_classes.csv"
 OutlierFolders = str | Sequence[str] | Mapping[str, str] | None
 
 
@@ -42,6 +44,16 @@ def by_role(paths: Iterable[Path]) -> dict[str, Path]:
     return {role: named[role] for role in SPLIT_NAMES if role in named}
 
 
+def folders_by_split(top: Path, images: Iterable[Path]) -> dict[str, list[Path]]:
+    """The folders at any depth that are named for a split and hold some of the images."""
+    parents = {parent.relative_to(top) for parent in {image.parent for image in images}}
+    folders = {top / folder for parent in parents for folder in [parent, *parent.parents][:-1]}
+    return {
+        role: sorted(folder for folder in folders if role_of(folder.name) == role)
+        for role in SPLIT_NAMES
+    }
+
+
 def named_folder(parent: Path, names: Collection[str]) -> Path | None:
     """The subfolder that has one of these lower-case names, in any case."""
     matches = [folder for folder in subfolders(parent) if folder.name.lower() in names]
@@ -53,6 +65,12 @@ def named_folder(parent: Path, names: Collection[str]) -> Path | None:
 def images_and_masks(parent: Path) -> tuple[Path, Path] | None:
     images, masks = named_folder(parent, IMAGE_FOLDERS), named_folder(parent, MASK_FOLDERS)
     return (images, masks) if images and masks else None
+
+
+def roboflow_tables(top: Path) -> list[Path]:
+    """One for each split folder, or that of `top` if it is a split itself."""
+    folders = [folder for folder in subfolders(top) if role_of(folder.name)] or [top]
+    return list(filter(Path.is_file, (folder / ROBOFLOW_TABLE for folder in folders)))
 
 
 def unplaced_error(folder: Path) -> OvnniError:
@@ -86,8 +104,11 @@ def own_corpus(
     provenance: Mapping[str, Any] | None = None,
     **details: Any,
 ) -> Corpus:
-    if "train" not in splits:
-        raise OvnniError(f"{root} has no training images, only {' and '.join(splits) or 'files'}.")
+    if not splits:
+        findings.raise_problems()
+        raise OvnniError(f"{root} has no labelled image.\n{bullets(findings.notes)}".strip())
+    if "train" not in splits:  # Such data can still evaluate or calibrate a model.
+        splits = {"train": next(iter(splits.values())).emptied(), **splits}
     if development and outliers:
         findings.notes.append(
             "dataset.outliers are test data, so tuning leaves them unread. Use dataset.held_out."

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from ovnni.core.errors import OvnniError
 from ovnni.data.corpus import Corpus
-from ovnni.data.formats import cityscapes, coco, labelme, voc, yolo
+from ovnni.data.formats import cityscapes, coco, labelme, roboflow, voc, yolo
 from ovnni.data.formats.class_table import ClassRow
 from ovnni.data.formats.layout import (
+    HELD_BACK_NAMES,
     MASK_FOLDERS,
     MASK_SUFFIXES,
     OutlierFolders,
@@ -22,6 +23,7 @@ from ovnni.data.formats.layout import (
 from ovnni.data.formats.masked import Classes, Masked, Request, Void, class_rows, from_mask_files
 from ovnni.data.formats.masks import pair_folders
 from ovnni.data.images.listing import contents, has_images, is_image, subfolders
+from ovnni.data.images.own_outputs import has_predicted_maps
 
 Folders = dict[str, tuple[Path, Path]]
 """Each split's images and masks."""
@@ -41,18 +43,34 @@ def load(
     near_copies: bool = True,
     development: bool = False,
     usual_classes: Sequence[ClassRow] = (),
+    empty_images: str = "auto",
 ) -> Corpus:
     outlier_sets = outlier_folders(outliers)
     excluded = [folder.resolve() for folder in outlier_sets.values()]
+    top = Path(str(root)).expanduser()
     request = Request(
-        Path(str(root)).expanduser(), classes, void, str(background), excluded, usual_classes
+        top, classes, void, str(background), str(empty_images), excluded, usual_classes
     )
-    readers = voc.read, cityscapes.read, labelme.read, _read_folders, yolo.read, coco.read
+    readers = (
+        voc.read,
+        cityscapes.read,
+        labelme.read,
+        _read_folders,
+        roboflow.read,
+        yolo.read,
+        coco.read,
+    )
     masked = next(filter(None, (read(request) for read in readers)), None)
+    if not masked and has_predicted_maps(top):
+        raise NoMasksError(
+            f"The masks in {top} are a model's answers, which are no labels. If you have corrected "
+            "them, copy them and their images to masks/ and images/ in another folder."
+        )
     if not masked:
         raise NoMasksError(
-            f"{request.top} needs images/ and masks/ folders, or train/ with those inside. Exports "
-            "as Pascal VOC, CVAT masks, labelme masks, COCO, YOLO and Cityscapes work as they are."
+            f"{top} needs images/ and masks/ folders, or train/ with those inside. Exports as "
+            "Pascal VOC, COCO, YOLO, Cityscapes, or the masks of CVAT, labelme or Roboflow work as "
+            "they are."
         )
     return own_corpus(
         request.top,
@@ -68,7 +86,8 @@ def load(
         provenance={
             "mask_classes": [[row.name, row.value, row.colour] for row in masked.rows],
             "void": void,
-            "background": background,
+            "background": masked.background or background,
+            "empty_images": empty_images,
         },
     )
 
@@ -82,7 +101,7 @@ def _read_folders(request: Request) -> Masked | None:
             f"There is no class table {request.top / 'classes.csv'}. Write one, or name the "
             "classes in the order of their mask values: dataset.classes=[background,cat,dog]."
         )
-    _account_for_other_folders(request, [each for pair in folders.values() for each in pair])
+    _account_for_other_folders(request, [folder for pair in folders.values() for folder in pair])
     pairs = {
         role: pair_folders(images, masks, request.findings, MASK_SUFFIXES)
         for role, (images, masks) in folders.items()
@@ -94,8 +113,8 @@ def _folders(request: Request) -> Folders:
     """images/[SPLIT], SPLIT/images, or SPLIT beside SPLIT_masks, in any mixture."""
     top = request.top
     folders = _within(*pair) if (pair := images_and_masks(top)) else {}
-    candidates = [each for each in subfolders(top) if each.resolve() not in request.excluded]
-    pairs = {each: pair for each in candidates if (pair := _pair_at(each))}
+    candidates = [folder for folder in subfolders(top) if folder.resolve() not in request.excluded]
+    pairs = {folder: pair for folder in candidates if (pair := _pair_at(folder))}
     for role, folder in by_role(pairs).items():
         if role in folders:
             raise OvnniError(
@@ -114,9 +133,12 @@ def _pair_at(folder: Path) -> tuple[Path, Path] | None:
 
 
 def _within(images: Path, masks: Path) -> Folders:
-    """Split folders inside images/ and masks/, if there is one for training."""
-    if not any(role_of(folder.name) == "train" for folder in subfolders(images)):
-        held_back = [each for each in subfolders(images) if each.name.lower() in ("test", "val")]
+    """Split folders inside images/ and masks/, if one is for training or all are splits."""
+    entries = [entry for entry in contents(images) if is_image(entry) or entry.is_dir()]
+    folders = subfolders(images)
+    held_back = [folder for folder in folders if folder.name.lower() in HELD_BACK_NAMES]
+    has_only_splits = bool(held_back) and held_back == entries
+    if not has_only_splits and not any(role_of(folder.name) == "train" for folder in folders):
         if held_back:
             raise OvnniError(
                 f"{held_back[0]} is a split. Move the other images to {images / 'train'}."
@@ -125,8 +147,8 @@ def _within(images: Path, masks: Path) -> Folders:
     image_folders, mask_folders = by_role(subfolders(images)), by_role(subfolders(masks))
     if image_folders.keys() != mask_folders.keys() and has_images(masks):
         raise OvnniError(f"{images} and {masks} do not have the same split folders.")
-    for entry in contents(images):
-        if entry not in image_folders.values() and (is_image(entry) or entry.is_dir()):
+    for entry in entries:
+        if entry not in image_folders.values():
             raise unplaced_error(entry)
     return {
         role: (image_folders[role], mask_folders[role])
@@ -137,7 +159,7 @@ def _within(images: Path, masks: Path) -> Folders:
 
 def _account_for_other_folders(request: Request, used: Collection[Path]) -> None:
     for folder in subfolders(request.top):
-        is_used = any(each.is_relative_to(folder) for each in used)
+        is_used = any(path.is_relative_to(folder) for path in used)
         if is_used or folder.resolve() in request.excluded or not has_images(folder):
             continue
         if _pair_at(folder):

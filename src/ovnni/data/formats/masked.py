@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ovnni.core.errors import OvnniError, check_number
+from ovnni.core.errors import OvnniError, check_choice, check_number
 from ovnni.core.labels import VOID
-from ovnni.data.checks.files import Findings
+from ovnni.data.checks.files import Findings, some_of
 from ovnni.data.formats.binary_masks import settled_coding
 from ovnni.data.formats.class_table import ClassRow, read_class_table
 from ovnni.data.formats.layout import role_of
@@ -17,6 +17,7 @@ from ovnni.data.split import Split
 TABLES = ("classes.csv", "class_dict.csv", "classes.txt", "class_names.txt", "labels.txt")
 VOID_NAMES = ("void", "unlabelled", "unlabeled", "ignore", "ignored", "__ignore__")
 USUAL_VOID = 255
+MAX_EMPTY_SHARE = 0.5
 Classes = str | Sequence[str] | Mapping[str, int] | None
 Void = int | Sequence[int] | str | None
 
@@ -29,6 +30,7 @@ class Request:
     classes: Classes = None
     void: Void = "auto"
     background: str = "auto"
+    empty_images: str = "auto"
     excluded: Sequence[Path] = ()
     usual_classes: Sequence[ClassRow] = ()
     """For masks that come with no table."""
@@ -43,6 +45,25 @@ class Masked:
     """Each label's values or colours."""
     doubts: dict[int, str] = field(default_factory=dict)
     rows: Sequence[ClassRow] = ()
+    background: str | None = None
+    """How the pixels outside all objects were read, in a format that has such pixels."""
+
+
+def keeps_empty_images(request: Request, empty: Mapping[Path, bool], total: int) -> bool:
+    """An image without objects may show none, or may not be labelled yet. `empty` holds for each
+    such image whether the export says that it was labelled."""
+    check_choice("dataset.empty_images", request.empty_images, ["auto", "keep", "skip"])
+    found = f"{len(empty):,} of {total:,} images have no object: {some_of(list(empty))}."
+    unexplained = sum(not is_finished for is_finished in empty.values())
+    if request.empty_images == "auto" and unexplained > MAX_EMPTY_SHARE * total:
+        request.findings.problems.append(
+            f"{found} If they show none, set dataset.empty_images=keep. If they are not labelled "
+            "yet, set dataset.empty_images=skip."
+        )
+    elif empty:
+        fate = "skipped" if request.empty_images == "skip" else "taken to show none"
+        request.findings.notes.append(f"{found} They are {fate} (dataset.empty_images).")
+    return request.empty_images != "skip"
 
 
 def from_mask_files(
@@ -118,9 +139,9 @@ def mask_coding(rows: list[ClassRow], void: Sequence[int] | None) -> tuple[list[
 def _stored_as(coding: MaskCoding) -> dict[int, str]:
     texts = {}
     for label in {*coding.values.values(), *coding.colours.values()}:
-        values = sorted(value for value, each in coding.values.items() if each == label)
+        values = sorted(value for value, meant in coding.values.items() if meant == label)
         is_range = len(values) > 3 and values[-1] - values[0] == len(values) - 1
         parts = [f"{values[0]} to {values[-1]}"] if is_range else list(map(str, values))
-        parts += [f"#{bytes(c).hex()}" for c, each in coding.colours.items() if each == label]
+        parts += [f"#{bytes(rgb).hex()}" for rgb, meant in coding.colours.items() if meant == label]
         texts[label] = ", ".join(parts if len(parts) <= 4 else [*parts[:3], "..."])
     return texts

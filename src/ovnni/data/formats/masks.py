@@ -48,7 +48,7 @@ class MaskCoding:
         if stored.min() < 0 or stored.max() > 65535:
             raise FileError(path, "has values beyond 0 to 65535", STRAY_REMEDY)
         labels = _table(tuple(self.values.items()), 2**16, _NO_CLASS)[stored]
-        _refuse_strays(path, [f"value {each}" for each in np.unique(stored[labels == _NO_CLASS])])
+        _refuse_strays(path, [f"value {value}" for value in np.unique(stored[labels == _NO_CLASS])])
         return torch.from_numpy(labels)
 
     def _holds_colours(self, mask: Image.Image) -> bool:
@@ -113,7 +113,7 @@ class MaskCoding:
     def _choose(self, path: Path, indices: np.ndarray, greys: np.ndarray) -> np.ndarray:
         """The one of two readings that fits the classes."""
         fitting = [reading for reading in (indices, greys) if self._fits(reading)]
-        meanings = {tuple(self.values[value] for value in each.tolist()) for each in fitting}
+        meanings = {tuple(self.values[value] for value in reading.tolist()) for reading in fitting}
         if len(meanings) > 1:
             raise FileError(
                 path,
@@ -130,7 +130,7 @@ class MaskCoding:
         fallback = VOID if self.stray_colours_are_void else _NO_CLASS
         labels = _table(labels_by_colour, 2**24, fallback)[packed]
         strays = np.unique(packed[labels == _NO_CLASS]).tolist()
-        _refuse_strays(path, [f"colour {tuple(each.to_bytes(3))}" for each in strays])
+        _refuse_strays(path, [f"colour {tuple(rgb.to_bytes(3))}" for rgb in strays])
         return labels
 
 
@@ -213,7 +213,7 @@ def pair_by_name(
     for path in masks:
         name = name_within(path, mask_folder)
         candidates = [name, *(name.removesuffix(suffix) for suffix in mask_suffixes)]
-        by_name[next((each for each in candidates if each in image_names), name)][1].append(path)
+        by_name[next((stem for stem in candidates if stem in image_names), name)][1].append(path)
 
     pairs = []
     for _, (its_images, its_masks) in sorted(by_name.items()):

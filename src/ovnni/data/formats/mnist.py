@@ -42,7 +42,7 @@ def load(
     check_choice("data set", name, IDX_SETS)
     outliers = [outliers] if isinstance(outliers, str) else outliers or ()
     for outlier_set in outliers:
-        check_choice("outlier set", outlier_set, [each for each in OUTLIER_SETS if each != name])
+        check_choice("outlier set", outlier_set, [other for other in OUTLIER_SETS if other != name])
     folder, findings = Path(root).expanduser(), Findings()
     train = _read_idx(folder, name, train=not swap_splits)
     test = _read_idx(folder, name, train=swap_splits)
@@ -94,7 +94,7 @@ def _notmnist(root: Path, development: bool, limit: int | None, findings: Findin
     """As one tensor. Letters A and B are the ones for tuning."""
     folder = obtain(root / "notMNIST_small", [NOTMNIST], inner="notMNIST_small")
     letters = [folder / "A", folder / "B"] if development else [folder]
-    paths = [path for each in letters for path in find_images(each, findings.notes)]
+    paths = [path for letter in letters for path in find_images(letter, findings.notes)]
     paths = paths[:: max(1, len(paths) // limit)] if limit else paths
     files = checked(Split.of_outliers(image_files(paths, channels=1)), findings)
     if not len(files):

@@ -16,6 +16,8 @@ from ovnni.data.split import Split
 
 CIFAR_FAR = ["mnist", "svhn", "texture", "places365"]
 IMAGENET = {"near": ["ssb_hard", "ninco"], "far": ["inaturalist", "textures", "openimage_o"]}
+MOS_SUFFIX = "_mos"
+"""Such a list holds known images again, with the groups of classes that the method MOS needs."""
 FAMILIES = {
     "cifar10": {"near": ["cifar100", "tin"], "far": CIFAR_FAR},
     "cifar100": {"near": ["cifar10", "tin"], "far": CIFAR_FAR},
@@ -54,7 +56,8 @@ def load(root: str, benchmark: str, development: bool = False) -> Corpus:
     families = {} if development else FAMILIES[benchmark]
     names = [name for family in families.values() for name in family]
     if development:
-        names = [path.stem.removeprefix("val_") for path in sorted(lists.glob("val_*.txt"))]
+        stems = [path.stem for path in sorted(lists.glob("val_*.txt"))]
+        names = [stem.removeprefix("val_") for stem in stems if not stem.endswith(MOS_SUFFIX)]
     outliers = {
         name: Split.of_outliers(listed("val" if development else "test", name).images)
         for name in names
@@ -81,6 +84,6 @@ def _read_list(path: Path, images: Path) -> tuple[list[Path], list[int]]:
             labels.append(int(label))
     if not paths:
         raise OvnniError(f"{path} lists no image.")
-    if missing := [each for each in paths if not each.is_file()]:
+    if missing := [image for image in paths if not image.is_file()]:
         raise OvnniError(f"{len(missing):,} files in {path} are missing, such as {missing[0]}.")
     return paths, labels

@@ -11,7 +11,7 @@ import torch
 from ovnni.core.errors import OvnniError, check_choice
 from ovnni.core.labels import OUTLIER
 from ovnni.core.preprocessing import PIXEL_SCALES, Preprocessing
-from ovnni.data.checks.census import absent_classes, census_of
+from ovnni.data.checks.census import Census, absent_classes, census_of
 from ovnni.data.checks.files import Findings, checked, some_of
 from ovnni.data.checks.fitness import (
     check_doubtful_classes,
@@ -20,6 +20,7 @@ from ovnni.data.checks.fitness import (
     note_turned_images,
 )
 from ovnni.data.checks.near_copies import Thumbnails
+from ovnni.data.class_names import UNKNOWN, unknown_labels
 from ovnni.data.corpus import Corpus, DataSettings
 from ovnni.data.images.listing import normalised_name
 from ovnni.data.plan import HELD_OUT, DataPlan
@@ -44,11 +45,11 @@ def held_out_indices(classes: Sequence[str], held_out: Sequence[str] | str | Non
 
 
 def assemble(corpus: Corpus, settings: DataSettings) -> DataPlan:
-    held_out = held_out_indices(corpus.classes, settings.held_out)
+    chosen = held_out_indices(corpus.classes, settings.held_out)
+    unknown = unknown_labels(corpus.classes)
+    held_out = sorted({*chosen, *unknown})
     known = [index for index in range(len(corpus.classes)) if index not in held_out]
-    if len(known) < 2:
-        corpus.findings.raise_problems()
-        raise OvnniError(f"At least two known classes are needed; {corpus.name} has {len(known)}.")
+    _check_trainable(corpus, known)
     if settings.unlabelled == "negative" and not corpus.train.has_masks:
         raise OvnniError("dataset.unlabelled=negative is about pixels, so it needs masks.")
     if HELD_OUT in corpus.outliers:
@@ -72,6 +73,7 @@ def assemble(corpus: Corpus, settings: DataSettings) -> DataPlan:
     train = train.of_known_classes()
     preprocessing = _preprocessing(corpus, train, settings)
     census = census_of(replace(original, findings=corpus.findings), splits._asdict(), held_out)
+    tests_unknowns = any(map(census.counts["test"].of, unknown))
     return DataPlan(
         name=corpus.name,
         classes=tuple(corpus.classes[index] for index in known),
@@ -81,14 +83,42 @@ def assemble(corpus: Corpus, settings: DataSettings) -> DataPlan:
         calibration=calibration.of_known_classes(),
         test=test,
         outliers=corpus.outliers,
-        has_held_out=bool(held_out) or corpus.has_outlier_labels,
+        has_held_out=bool(chosen) or tests_unknowns or corpus.has_outlier_labels,
         outlier_families=corpus.outlier_families,
         settings=replace(settings, held_out=[corpus.classes[index] for index in held_out]),
         policy=corpus.policy,
-        notes=[*corpus.findings.notes, *absent_classes(census, known)],
+        notes=[
+            *_notes_on_unknowns(census, unknown, train.has_masks),
+            *corpus.findings.notes,
+            *absent_classes(census, known),
+        ],
         census=census,
         provenance=corpus.provenance,
     )
+
+
+def _check_trainable(corpus: Corpus, known: Sequence[int]) -> None:
+    if len(known) >= 2 and len(corpus.train):
+        return
+    corpus.findings.raise_problems()
+    if len(known) >= 2 or (not len(corpus.train) and len(corpus.splits) > 1):
+        raise OvnniError(
+            f"{corpus.name} has no training images. Add a split named train, or give it to "
+            "`ovnni evaluate`."
+        )
+    besides = f", since '{UNKNOWN}' is never one" if unknown_labels(corpus.classes) else ""
+    raise OvnniError(
+        f"At least two known classes are needed; {corpus.name} has {len(known)}{besides}."
+    )
+
+
+def _notes_on_unknowns(census: Census, unknown: Sequence[int], has_masks: bool) -> list[str]:
+    unit = "pixels" if has_masks else "images"
+    return [
+        f"'{census.classes[label]}' is never a known class, so its {unit} do not train. The "
+        f"{census.counts['test'].of(label):,} in the test split count as unknowns."
+        for label in unknown
+    ]
 
 
 def _check_drawn(splits: Splits) -> None:
