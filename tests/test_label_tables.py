@@ -143,6 +143,9 @@ def test_a_table_overrules_class_folders_only_if_it_is_named(tmp_path):
     with pytest.raises(OvnniError, match=r"moved\.png is 'ant' in .*line 4"):
         labels_in(tmp_path)
     assert labels_in(tmp_path, labels="labels.csv")["bee/moved.png"] == "ant"
+    write_table(tmp_path / "labels.csv", "ant/a.png,ant", "bee/b.png,bee", "ant/moved.png,ant")
+    with pytest.raises(OvnniError, match="If the folders are right, correct or remove the table"):
+        labels_in(tmp_path)
 
 
 def test_label_studios_names(tmp_path):

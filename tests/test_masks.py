@@ -58,7 +58,7 @@ def assert_read_rightly(root, names=NAMES, splits=("train", "val", "test"), **op
     corpus = mask_folder.load(root, **options)
     assert list(corpus.classes) == names
     for split, read in zip(splits, corpus.splits.values(), strict=True):
-        expected = [mask_of(name, len(names)) for each, name in samples() if each == split]
+        expected = [mask_of(name, len(names)) for role, name in samples() if role == split]
         assert np.array_equal(read.read_truth(torch.arange(len(read))), expected)
     return assemble(corpus, DataSettings())
 
@@ -188,7 +188,7 @@ def test_no_labelled_folder_is_dropped(tmp_path):
 def write_voc(root, encode, lists=("train", "val", "test")):
     (root / "ImageSets/Segmentation").mkdir(parents=True)
     for split, listed in zip(SPLITS, lists, strict=True):
-        names = [name for each, name in samples() if each == split]
+        names = [name for role, name in samples() if role == split]
         (root / f"ImageSets/Segmentation/{listed}.txt").write_text("\n".join(names))
         for name in names:
             save_image(name, root / f"JPEGImages/{name}.jpg")
@@ -243,7 +243,7 @@ def polygon(left, top, right, bottom):
 
 def write_coco(root, image_folder, document, as_run_lengths=False):
     for split in SPLITS:
-        names, annotations = [name for each, name in samples() if each == split], []
+        names, annotations = [name for role, name in samples() if role == split], []
         for image, name in enumerate(names):
             save_image(name, root / image_folder.format(split) / f"{image}.jpg")
             for label, *box in boxes(name):

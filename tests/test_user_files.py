@@ -91,7 +91,7 @@ def test_a_set_too_large_for_memory_is_read_from_its_files(tmp_path, monkeypatch
     plan, indices = load_folder(tmp_path), torch.tensor([3, 0])
     train, preprocessing = plan.train, plan.preprocessing
     decoded = resident(train, preprocessing, torch.device("cpu"))
-    assert torch.equal(*(each.read_images(indices, preprocessing) for each in (decoded, train)))
+    assert torch.equal(*(split.read_images(indices, preprocessing) for split in (decoded, train)))
     monkeypatch.setattr("ovnni.data.residency.RESIDENT_BYTES", 1000)
     assert isinstance(resident(train, preprocessing, torch.device("cpu")).images, Samples)
 

@@ -1,9 +1,9 @@
 """Finds a data set's tables of labels, and the image of each row."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from ovnni.core.errors import OvnniError
 from ovnni.data.checks.files import Findings, some_of
@@ -65,8 +65,10 @@ def read_label_tables(
     images = [path for path in walk(top) if is_image(path)]
     if excluded:
         images = [path for path in images if not any(map(path.resolve().is_relative_to, excluded))]
-    located = _located(_rows(tables, findings), ImageIndex(top, images), findings)
-    _compare_with_folders(located, top, findings, overrules_folders)
+    rows, index = _rows(tables, findings), ImageIndex(top, images)
+    located = _located(rows, index, findings)
+    moved = [] if overrules_folders else _moved(rows, index)
+    _compare_with_folders([*located, *moved], top, findings, overrules_folders)
 
     files: dict[str, dict[str, set[Path]]] = {role: defaultdict(set) for role in SPLIT_NAMES}
     for row, path in located:
@@ -125,6 +127,13 @@ def _located(
     return located
 
 
+def _moved(rows: Sequence[LabelRow], index: ImageIndex) -> list[tuple[LabelRow, Path]]:
+    """The rows whose image is missing, but whose file name occurs once elsewhere."""
+    missing = [row for row in rows if not index.find(row.file)]
+    namesakes = [(row, index.find(PureWindowsPath(row.file).name)) for row in missing]
+    return [(row, paths[0]) for row, paths in namesakes if len(paths) == 1]
+
+
 def _outside_the_root(written: str) -> list[Path]:
     with suppress(OSError):  # A cell can be too long for a path.
         if Path(written).is_absolute() and Path(written).is_file():
@@ -148,11 +157,11 @@ def _folders_below(top: Path, path: Path) -> Sequence[str]:
 def _compare_with_folders(
     located: Sequence[tuple[LabelRow, Path]], top: Path, findings: Findings, table_wins: bool
 ) -> None:
-    labels: Mapping[str, str] = {row.label.casefold(): row.label for row, _ in located if row.label}
+    labels = {row.label.casefold() for row, _ in located}
     differing = []
     for row, path in located:
         folders = {normalised_name(name).casefold() for name in _folders_below(top, path)}
-        if row.label and row.label.casefold() not in folders and labels.keys() & folders:
+        if row.label and row.label.casefold() not in folders and labels & folders:
             differing.append(f"{path} is '{row.label}' in {row.where}")
     if not differing:
         return

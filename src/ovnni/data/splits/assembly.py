@@ -115,8 +115,8 @@ def _check_trainable(corpus: Corpus, known: Sequence[int]) -> None:
 def _notes_on_unknowns(census: Census, unknown: Sequence[int], has_masks: bool) -> list[str]:
     unit = "pixels" if has_masks else "images"
     return [
-        f"'{census.classes[label]}' is never a known class, so its {unit} do not train. The "
-        f"{census.counts['test'].of(label):,} in the test split count as unknowns."
+        f"'{census.classes[label]}' is never a known class, so its {unit} do not train. Those in "
+        f"the test split ({census.counts['test'].of(label):,}) count as unknowns."
         for label in unknown
     ]
 
