@@ -63,12 +63,15 @@ MODEL = OutputKind("model", "model.json", needs_empty_folder=True)
 PREDICTIONS = _single_file("predict", "predictions.csv", rb"\Afile,label,confidence,unknown")
 
 MAP_FOLDERS = ("masks", "confidence", "overlays")
-_OLD_MARKER = ".ovnni-predict"
+OLD_MAPS_MARKER = ".ovnni-predict"
 """Versions without a manifest left this empty file beside their maps."""
 _MAP_FILES = ["legend.csv", "areas.csv", "regions.csv", *(f"{f}/**/*.png" for f in MAP_FOLDERS)]
 MAPS = replace(
     PREDICTIONS,
-    files={**PREDICTIONS.files, **_files([*_MAP_FILES, _OLD_MARKER], Signature(_OLD_MARKER, b""))},
+    files={
+        **PREDICTIONS.files,
+        **_files([*_MAP_FILES, OLD_MAPS_MARKER], Signature(OLD_MAPS_MARKER, b"")),
+    },
     folders=MAP_FOLDERS,
     barred_by={"images": "a data set, and predicted masks would be taken for its labels"},
 )

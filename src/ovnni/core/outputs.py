@@ -47,7 +47,7 @@ class Output:
 
     def __init__(self, folder: str | Path, kind: OutputKind, reads: Iterable[Path] = ()) -> None:
         self.folder, self.kind = Path(os.path.realpath(Path(folder).expanduser())), kind
-        self._manifest = _manifest_path(self.folder, kind)
+        self._manifest = manifest_path(self.folder, kind)
         self._lock_file = self._manifest.with_suffix(".lock")
         self._check_writable()
         is_shared = self._manifest.exists() or self._lock_file.exists()
@@ -200,10 +200,10 @@ class Output:
 def record_outputs(folder: Path, kind: OutputKind) -> None:
     """Notes the folder's files of this kind as ovnni's own."""
     if files := [path for pattern in kind.files for path in folder.glob(pattern) if path.is_file()]:
-        write_manifest(_manifest_path(folder, kind), files)
+        write_manifest(manifest_path(folder, kind), files)
 
 
-def _manifest_path(folder: Path, kind: OutputKind) -> Path:
+def manifest_path(folder: Path, kind: OutputKind) -> Path:
     return folder / f"{HIDDEN}{kind.name}.json"
 
 
