@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import fmean, median
 
+from ovnni.evaluation.intervals import Result
 from ovnni.report.cells import number, over_seeds, rows_of
 from ovnni.report.markup import Table
 from ovnni.report.papers import PAPERS
@@ -80,7 +81,7 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
         else f"Seed {seeds}; in brackets, the 95% interval over resampled test images or groups."
     )
     context = f"{spread} {first.conditions}"
-    gaps = defaultdict(list)
+    gaps: dict[tuple[str, ...], list[Result]] = defaultdict(list)
     for row in (row for run in runs for row in run.differences):
         gaps[row.method, row.metric, row.outlier_set].append(row)
 

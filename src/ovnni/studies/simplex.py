@@ -25,9 +25,9 @@ class Simplex(Study):
         caption = (
             "Each test image's three scores. A softmax lies on the triangle; OVNNI's need not."
         )
-        options = {"subplot_kw": {"projection": "3d", "computed_zorder": False}}
+        in_3d = {"projection": "3d", "computed_zorder": False}
         with materials.figures.figure(
-            "simplex", caption, len(models), size=(3.6, 3.5), legend=True, **options
+            "simplex", caption, len(models), size=(3.6, 3.5), legend=True, subplot_kw=in_3d
         ) as axes:
             for ax, (method, model) in zip(axes, models.items(), strict=True):
                 of_known, of_outliers = (
