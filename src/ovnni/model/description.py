@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ovnni import methods  # noqa: F401 (Importing them enters their rules in RULES.)
@@ -15,6 +16,9 @@ from ovnni.methods.rule import RULES, Rule
 from ovnni.model.saved_rule import Code
 from ovnni.networks.factory import build_trained, import_path, is_imported, skeleton
 from ovnni.networks.network import Network
+
+_SHAPES: dict[str, dict[str, torch.Size]] = {}
+"""The shapes of each blueprint's weights, which the members of an ensemble share."""
 
 
 @dataclass
@@ -104,21 +108,10 @@ class Builder:
             k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)
         }
         if not factory:
-            self._check_shapes(blueprint, weights)
+            _check_shapes(blueprint, weights)
         body = build_trained(blueprint, weights)
         trunk = None if described["trunk"] is None else self.networks[described["trunk"]]
         self.networks.append(Network(described["name"], blueprint, body, trunk))
-
-    def _check_shapes(self, blueprint: Blueprint, weights: Mapping[str, Tensor]) -> None:
-        """Without allocating anything, so that a wrong size cannot fill the memory first. An
-        ensemble's later members are held to the first."""
-        alike = (network.body for network in self.networks if network.blueprint == blueprint)
-        if (body := next(alike, None)) is None:
-            with seeded():
-                body = skeleton(blueprint)
-        for name, tensor in body.state_dict().items():
-            if name not in weights or weights[name].shape != tensor.shape:
-                raise ValueError(f"model.json describes another '{name}' than the weights hold")
 
     def make(self, described: Any) -> Any:
         match described:
@@ -173,3 +166,14 @@ class Builder:
 
 def _has_submodule(module: nn.Module, path: str) -> bool:
     return any(name == path for name, _ in module.named_modules(remove_duplicate=False))
+
+
+def _check_shapes(blueprint: Blueprint, weights: Mapping[str, Tensor]) -> None:
+    """Without allocating anything, so that a wrong size cannot fill the memory first."""
+    if (key := repr(blueprint)) not in _SHAPES:
+        with seeded():
+            expected = skeleton(blueprint).state_dict()
+        _SHAPES[key] = {name: tensor.shape for name, tensor in expected.items()}
+    for name, shape in _SHAPES[key].items():
+        if name not in weights or weights[name].shape != shape:
+            raise ValueError(f"model.json describes another '{name}' than the weights hold")
