@@ -36,9 +36,8 @@ def take(*, draws_each_figure_once):
 
 
 def trace_quickly():
-    """torch builds the same tables of operators for every export, and compiles Python for graphs
-    that never run. With a store each, tests would also trace one trunk many times."""
-    from torch.fx import _lazy_graph_module
+    """torch builds the same tables of operators for every export, which takes a second each time.
+    With a store each, tests would also trace one trunk many times."""
     from torch.onnx._internal.exporter import _decomp
     from torch.onnx._internal.exporter._registration import ONNXRegistry
 
@@ -47,7 +46,6 @@ def trace_quickly():
     ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
     table = cache(_decomp.create_onnx_friendly_decomposition_table)
     _decomp.create_onnx_friendly_decomposition_table = lambda known: dict(table(frozenset(known)))
-    _lazy_graph_module._use_lazy_graph_module_flag = True
     trace, traced = graphs.trunk_graph, {}
 
     def trunk_graph(trunk, preprocessing, weights_file):
