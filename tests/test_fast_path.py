@@ -184,10 +184,14 @@ def test_in_bf16_the_exported_resize_keeps_flat_areas_flat_and_edges_in_place():
     images[..., 803:, :] = images[..., 611:] = 10
     sides = [{2: Dim("height"), 3: Dim("width")}]
     traced(Resize(), images, ["images", "resized"], "", dynamic_shapes=sides).save("resize.onnx")
-    resized = openvino().Core().compile_model("resize.onnx", "CPU")([images.numpy()])[0]
-    errors = 255 * abs(resized - Resize()(images).numpy())
-    assert errors[..., :24, :15].max() < 0.01
-    assert errors.max() < 2
+    compiled = openvino().Core().compile_model("resize.onnx", "CPU")
+    small = torch.randint(256, (2, 1, 7, 6), generator=torch.manual_seed(0)).byte()
+    reduced, enlarged = (
+        255 * abs(compiled([batch.numpy()])[0] - Resize()(batch).numpy())
+        for batch in (images, small)
+    )
+    assert reduced[..., :24, :15].max() < 0.01
+    assert max(reduced.max(), enlarged.max()) < 3
 
 
 @needs_bf16

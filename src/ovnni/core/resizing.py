@@ -8,8 +8,6 @@ from torch.nn import functional as F
 
 from ovnni.core.transfer import to_device_async
 
-MID_GREY = 128
-
 
 def to_unit(images: Tensor) -> Tensor:
     """uint8 runs from 0 to 255, and floats from 0 to 1, as in torchvision."""
@@ -35,34 +33,42 @@ def resize_images(images: Tensor, size: tuple[int, int], mode: str = "bilinear")
 
 
 def _resized_by_products(images: Tensor, size: tuple[int, int], mode: str) -> Tensor:
-    """A runtime may choose bf16, which holds whole grey levels exactly, and small ones best."""
+    """A runtime may choose bf16. That holds whole grey levels exactly, so they stay apart from the
+    small corrections until the end. Rounded between the two passes, they would leave streaks."""
     levels = images.float() if images.dtype == torch.uint8 else 255 * images.float()
-    rows = _resized_rows(levels - MID_GREY, size[0], mode)
-    return (_resized_rows(rows.mT, size[1], mode).mT + MID_GREY) / 255
+    rows, row_shares = _resampling(levels.shape[2], size[0], mode)
+    columns, column_shares = _resampling(levels.shape[3], size[1], mode)
+    nearest, correction = levels.index_select(2, rows), row_shares @ _steps(levels, 2)
+    across = (_steps(nearest, 3) + _steps(correction, 3)) @ column_shares.T
+    return (nearest.index_select(3, columns) + (correction.index_select(3, columns) + across)) / 255
 
 
-def _resized_rows(images: Tensor, height: int, mode: str) -> Tensor:
-    """Each new row is its nearest old one, plus a share of each step between old rows. In bf16 a
-    row's weights do not add up to 1, so weighting the pixels themselves would draw stripes on flat
-    areas, and those make an image unknown."""
-    old_rows = torch.arange(images.shape[2])
-    old_height = old_rows[-1] + 1
-    # Positions are whole numbers, of 1 / (2 height) old rows. bf16 cannot count beyond 256.
-    old_centres = (2 * old_rows + 1) * height
-    new_centres = (2 * torch.arange(height)[:, None] + 1) * old_height
-    distances = (old_centres - new_centres).abs() / (2 * old_height.clamp(min=height))
-    weights, nearest = resampling_weights(distances, mode), new_centres // (2 * height)
-    weight_above, weight_from_here = weights.cumsum(1) - weights, weights.flip(1).cumsum(1).flip(1)
-    shares = torch.where(old_rows <= nearest, -weight_above, weight_from_here)
-    steps = images - images.index_select(2, (old_rows - 1).clamp(min=0))
-    return images.index_select(2, nearest[:, 0]) + shares @ steps
+def _steps(images: Tensor, axis: int) -> Tensor:
+    """Each pixel less the one before it, and 0 for the first."""
+    return images - images.index_select(axis, (torch.arange(images.shape[axis]) - 1).clamp(min=0))
+
+
+def _resampling(old_side: int, new_side: int, mode: str) -> tuple[Tensor, Tensor]:
+    """(new,) and (new, old): each new pixel is its nearest old one, plus a share of each step. In
+    bf16 a pixel's weights do not add up to 1, so weighting the pixels themselves would draw stripes
+    on flat areas, and those make an image unknown."""
+    old_pixels = torch.arange(old_side)
+    old_count = old_pixels[-1] + 1
+    # Positions are whole numbers, of 1 / (2 new_side) old pixels. bf16 cannot count beyond 256.
+    old_centres = (2 * old_pixels + 1) * new_side
+    new_centres = (2 * torch.arange(new_side)[:, None] + 1) * old_count
+    distances = (old_centres - new_centres).abs() / (2 * old_count.clamp(min=new_side))
+    weights, nearest = resampling_weights(distances, mode), new_centres // (2 * new_side)
+    weight_before, weight_from_here = weights.cumsum(1) - weights, weights.flip(1).cumsum(1).flip(1)
+    return nearest[:, 0], torch.where(old_pixels <= nearest, -weight_before, weight_from_here)
 
 
 def resampling_weights(x: Tensor, mode: str) -> Tensor:
     """(..., new, old): a triangle or Keys' cubic of `x`, the distance between a new pixel's centre
     and an old one's, in whichever of the two is the wider."""
     if mode == "bicubic":
-        near, far = (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
+        # In factors, since the expanded terms would cancel in bf16.
+        near, far = (1 - x) * (1 + x * (1 - 1.5 * x)), (1 - x) * (2 - x) * (2 - x) / 2
         weights = torch.where(x < 1, near, torch.where(x < 2, far, 0))
     else:
         weights = (1 - x).clamp(min=0)
