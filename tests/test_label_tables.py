@@ -182,10 +182,10 @@ def test_roboflows_columns_of_classes(tmp_path):
 
 def test_kaggles_test_table_has_no_labels(tmp_path):
     photos(tmp_path, "train/0.png", "train/1.png", "test/0.png")
-    write_table(tmp_path / "train.csv", "0,ant", "1,bee", heading="id,label")
+    write_table(tmp_path / "train.csv", "0,bus", "1,train", heading="id,label")
     write_table(tmp_path / "test.csv", "0", heading="id")
-    write_table(tmp_path / "sample_submission.csv", "0,bee", heading="id,label")
-    assert labels_in(tmp_path) == {"train/0.png": "ant", "train/1.png": "bee"}
+    write_table(tmp_path / "sample_submission.csv", "0,bus", heading="id,label")
+    assert labels_in(tmp_path) == {"train/0.png": "bus", "train/1.png": "train"}
 
 
 def test_finding_a_namesake_does_not_look_at_the_others(tmp_path, monkeypatch):

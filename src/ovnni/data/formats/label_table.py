@@ -157,7 +157,8 @@ def _folders_below(top: Path, path: Path) -> Sequence[str]:
 def _compare_with_folders(
     located: Sequence[tuple[LabelRow, Path]], top: Path, findings: Findings, table_wins: bool
 ) -> None:
-    labels = {row.label.casefold() for row, _ in located}
+    # Where trains are a class, a folder named train is still the split.
+    labels = {row.label.casefold() for row, _ in located} - set(SPLIT_NAMES)
     differing = []
     for row, path in located:
         folders = {normalised_name(name).casefold() for name in _folders_below(top, path)}
