@@ -59,8 +59,8 @@ def project(released_0_2, tmp_path, monkeypatch):
     fake_data.write_pair(Path("streets/images/0.png"), Path("streets/masks/0.png"), [0, 1])
     program = mock.Mock(save=lambda path: path.write_bytes(os.urandom(8)))
     monkeypatch.setattr("ovnni.model.export.traced", lambda *_, **__: program)
-    for name in ("_check", "without_origins"):
-        monkeypatch.setattr(f"ovnni.model.export.{name}", lambda *_: None)
+    for name in ("_passed_in_float32", "_advice_on_defaults", "without_origins"):
+        monkeypatch.setattr(f"ovnni.model.export.{name}", lambda *_: [])
     return tmp_path
 
 

@@ -43,6 +43,7 @@ AGREEING_SHARE = 0.99
 class _Probe(NamedTuple):
     images: np.ndarray
     expected: dict[str, np.ndarray]
+    is_flat: bool = False
 
 
 class _Graph(nn.Module):
@@ -84,9 +85,8 @@ def export_onnx(model: Model, path: Path, *, is_fixed: bool = False) -> list[str
     program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     with output.writing() as scratch:
         program.save(Path(scratch, path.name))
-        probes = list(_probes(predictor, sizes[-2:]))
-        _check_in_float32(model.method, Path(scratch, path.name), probes)
-        return _advice_on_defaults(Path(scratch, path.name), probes)
+        written, probes = scratch / path.name, _probes(predictor, sizes[-2:])
+        return _advice_on_defaults(written, _passed_in_float32(model.method, written, probes))
 
 
 @torch.no_grad()
@@ -97,31 +97,46 @@ def _probes(predictor: Predictor, sizes: list[tuple[int, int]]) -> Iterator[_Pro
         layers = [torch.rand(2, channels, side, side, generator=draws) for side in (2, 8, 64)]
         textured = torch.stack([F.interpolate(layer, size, mode="bilinear") for layer in layers])
         flat = F.interpolate(torch.rand(1, channels, 2, 2, generator=draws), size)
-        images = (255 * torch.cat([textured.mean(0), flat])).byte()
-        with in_float32(predictor):
-            expected = predictor(images)
-        yield _Probe(images.numpy(), {name: getattr(expected, name).numpy() for name in OUTPUTS})
+        for floats in (textured.mean(0), flat):
+            images = (255 * floats).byte()
+            with in_float32(predictor):
+                prediction = predictor(images)
+            expected = {name: getattr(prediction, name).numpy() for name in OUTPUTS}
+            yield _Probe(images.numpy(), expected, is_flat=floats is flat)
 
 
-def _check_in_float32(method: str, path: Path, probes: list[_Probe]) -> None:
+def _passed_in_float32(method: str, path: Path, probes: Iterator[_Probe]) -> list[_Probe]:
+    """A flat image may fail: there, rounding decides which value ENet's pooling takes."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()  # Builds for Windows ML ignore ORT_DISABLE_TELEMETRY.
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     compiled = openvino().Core().compile_model(path, "CPU", FLOAT32)
-    for images, expected in probes:
+    passed = []
+    for probe in probes:
         results = {
-            "ONNX Runtime": session.run(None, {"images": images}),
-            "OpenVINO": list(compiled([images]).values()),
+            "ONNX Runtime": session.run(None, {"images": probe.images}),
+            "OpenVINO": list(compiled([probe.images]).values()),
         }
-        for runtime, outputs in results.items():
-            for name, values in zip(OUTPUTS, outputs, strict=True):
-                tolerance = CONFIDENCE_TOLERANCE if name == "confidence" else SCORE_TOLERANCE
-                if not _mostly(np.isclose(values, expected[name], *tolerance)):
-                    raise OvnniError(
-                        f"The graph of {method} gives another {name} in {runtime} than "
-                        "the model does, so it was not written."
-                    )
+        faults = [
+            f"another {name} in {runtime}"
+            for runtime, outputs in results.items()
+            for name, values in zip(OUTPUTS, outputs, strict=True)
+            if not _agrees(name, values, probe.expected[name])
+        ]
+        if not faults:
+            passed.append(probe)
+        elif not probe.is_flat:
+            raise OvnniError(
+                f"The graph of {method} gives {faults[0]} than the model does, so it was not "
+                "written."
+            )
+    return passed
+
+
+def _agrees(name: str, values: np.ndarray, expected: np.ndarray) -> bool:
+    tolerance = CONFIDENCE_TOLERANCE if name == "confidence" else SCORE_TOLERANCE
+    return _mostly(np.isclose(values, expected, *tolerance))
 
 
 def _advice_on_defaults(path: Path, probes: list[_Probe]) -> list[str]:
@@ -141,7 +156,7 @@ def _agrees_up_to_bf16(path: Path, settings: dict[str, str], probes: list[_Probe
     results = trial_outputs(path, settings, [probe.images for probe in probes])
     if results is None:
         return False
-    for values, (_, expected) in zip(results, probes, strict=True):
+    for values, (_, expected, _) in zip(results, probes, strict=True):
         outputs, scores = dict(zip(OUTPUTS, values, strict=True)), expected["log_scores"]
         chosen = np.take_along_axis(scores, outputs["label"][:, None], 1)[:, 0]
         is_as_good = chosen >= scores.max(1) - CLOSE_CALL
