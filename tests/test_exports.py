@@ -13,13 +13,14 @@ from pycocotools import mask as rle
 import fake_data
 from ovnni.core.errors import OvnniError
 from ovnni.core.labels import OUTLIER, VOID
+from ovnni.core.output_kinds import MAPS
+from ovnni.core.outputs import record_outputs
 from ovnni.data.corpus import DataSettings
 from ovnni.data.for_model import labels_of, read_labelled
 from ovnni.data.formats import mask_folder, openood
 from ovnni.data.formats.class_table import read_class_table
 from ovnni.data.formats.run_lengths import run_lengths
 from ovnni.data.splits.assembly import assemble
-from ovnni.tasks.maps import MARKER
 from ovnni.tasks.segment import SEGMENT
 
 SIZE = 8, 12
@@ -123,7 +124,8 @@ def test_mask_folders_with_only_a_test_split(tmp_path):
     photo(tmp_path / "images/test/a.png")
     fake_data.save(np.full(SIZE, 2, "u1"), tmp_path / "masks/test/a.png")
     assert top_rows(loaded(tmp_path, classes=list("abc")).test) == {"a.png": row(2, 2, 2)}
-    (tmp_path / MARKER).touch()
+    (tmp_path / "legend.csv").touch()
+    record_outputs(tmp_path, MAPS)
     with pytest.raises(OvnniError, match="are a model's answers"):
         loaded(tmp_path, classes=list("abc"))
 

@@ -9,6 +9,7 @@ import pytest
 import fake_data
 from ovnni.core.errors import OvnniError
 from ovnni.core.labels import OUTLIER
+from ovnni.core.output_kinds import MAP_FOLDERS, OLD_MAPS_MARKER
 from ovnni.data.corpus import DataSettings
 from ovnni.data.for_model import names_a_class, scoring_plan
 from ovnni.data.formats import folder
@@ -16,7 +17,6 @@ from ovnni.data.images import index
 from ovnni.data.images.listing import walk
 from ovnni.data.splits.assembly import assemble
 from ovnni.review.image_table import COLUMNS as IMAGE_COLUMNS
-from ovnni.tasks.maps import MAP_FOLDERS, MARKER
 from ovnni.tasks.task import PREDICTION_COLUMNS
 from ovnni.workflows.suggest import COLUMNS as SUGGESTION_COLUMNS
 
@@ -219,8 +219,8 @@ def test_runs_models_and_maps_are_no_images(tmp_path):
         "sweep/report.html": "<title>ovnni: a sweep</title>",
         "shipped/model.json": json.dumps({"format_version": 1, "method": "mcp", "classes": []}),
         "answers/predictions.csv": ",".join(PREDICTION_COLUMNS),
-        f"maps/{MARKER}": "",
-        f"run/{MARKER}": "",
+        f"maps/{OLD_MAPS_MARKER}": "",
+        f"run/{OLD_MAPS_MARKER}": "",
     }
     for name, text in contents.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
