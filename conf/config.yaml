@@ -19,6 +19,7 @@ bootstrap: 200 # Resamples behind each interval.
 ensemble_size: null # N + 1, as many networks as OVNNI has.
 temperature_scaling: [] # Methods that also get a row and a model named <method>_scaled.
 save_pictures: false # Put small pictures of training images into the recommended model, for `ovnni evaluate`.
+save_outputs: false # Write every class score and member's logits to records/, for analysis.
 tuned: null # A development sweep's tuned.json, whose settings the methods then take.
 paper: null # The published figures that the report shows beside ours.
 parallel: members # members, ddp or slurm
@@ -58,6 +59,10 @@ recipe:
   decay_to_init: 0
   class_weights: false
   adversarial: 0
+  gradient_clip: 0 # The largest norm of each network's gradient.
+  loss: null # Your own, as {_target_: module.function, ...}, in place of the cross-entropy.
+  one_vs_all_loss: null
+  initialiser: null
   precision: float32 # float32, bf16, float64, auto (bf16 on a GPU that has it) or fastest (on a CPU too).
   tf32: false
   augmentation: {flip: false, shift: 0, scale: null, crop: null, jitter: 0, zoom: 0, rotate: 0}

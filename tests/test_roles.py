@@ -26,7 +26,6 @@ from ovnni.methods import METHODS
 from ovnni.methods.ensembles import EnsembleRule
 from ovnni.store.members import Store
 from ovnni.training import job
-from ovnni.training.callbacks import read_callbacks
 from ovnni.training.plan import make_plan
 from ovnni.training.scheduler import train as train_members
 from ovnni.workflows import fitting
@@ -183,7 +182,7 @@ def test_nothing_scores_an_image_or_a_group_that_it_learnt_from(
 
     with tempfile.TemporaryDirectory() as scratch, quiet_lightning():
         corpus = data.corpus(Path(scratch, "data"))
-        callbacks = read_callbacks({"stop": EARLY_STOPPING} if stops_early else {})
+        callbacks = {"stop": EARLY_STOPPING} if stops_early else {}
         experiment = Experiment(
             plan=assemble(
                 corpus,
@@ -298,7 +297,7 @@ def test_one_method_never_changes_anothers_data_or_figures():
     assert beside.threshold_images == alone.threshold_images == 54
     assert [row for row in beside.results if row.method == "kernel_ovnni"] == alone.results
     assert any(note.startswith("For nosy: Thresholds come from the") for note in beside.notes)
-    stopped = compared(["kernel_ovnni"], callbacks=read_callbacks({"stop": EARLY_STOPPING}))
+    stopped = compared(["kernel_ovnni"], callbacks={"stop": EARLY_STOPPING})
     assert stopped.threshold_images == 54
 
 

@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from hydra.utils import get_object
-
 from ovnni.cli.known_settings import flattened
 from ovnni.core.errors import OvnniError, check_choice, check_like_defaults
 from ovnni.core.member import Adaptation, Architecture, Augmentation, Init, Recipe
+from ovnni.core.targets import imported
 from ovnni.data.corpus import DataSettings
 from ovnni.data.plan import DataPlan
 from ovnni.data.splits.assembly import assemble
@@ -17,7 +16,6 @@ from ovnni.devices.hardware import Hardware
 from ovnni.methods import METHODS
 from ovnni.networks.factory import with_defaults
 from ovnni.studies import STUDIES
-from ovnni.training.callbacks import read_callbacks
 from ovnni.workflows.experiment import Experiment
 
 NO_EFFECT_ON_RESULTS = (
@@ -34,6 +32,8 @@ def read_hardware(settings: Mapping[str, Any]) -> Hardware:
 def read_experiment(settings: Mapping[str, Any]) -> Experiment:
     """The data comes last, so that a mistyped setting does not wait for it."""
     scaled, trunk = settings["temperature_scaling"], dict(settings["trunk"] or {})
+    if "_target_" in settings["init"]:
+        raise OvnniError("An initialisation of your own goes in recipe.initialiser, not in init.")
     adapt = trunk.pop("adapt", None)
     return Experiment(
         methods=_named(settings.get("method"), METHODS, "method"),
@@ -41,16 +41,22 @@ def read_experiment(settings: Mapping[str, Any]) -> Experiment:
         architecture=_architecture(settings["architecture"]),
         trunk=_architecture({"name": "encoder", **trunk}) if trunk else None,
         adaptation=_adaptation(adapt) if adapt else None,
-        recipe=Recipe(callbacks=read_callbacks(settings["callbacks"] or {})).changed(
-            settings["recipe"]
-        ),
+        recipe=Recipe(callbacks=settings["callbacks"]).changed(settings["recipe"]),
         init=_called(Init, settings["init"], "init"),
         temperature_scaling=[scaled] if isinstance(scaled, str) else scaled,
         settings={k: v for k, v in flattened(settings) if not k.startswith(NO_EFFECT_ON_RESULTS)},
         budget=settings.get("budget", "full"),
         **{
             name: settings[name]
-            for name in ("name", "seed", "keep", "bootstrap", "paper", "save_pictures")
+            for name in (
+                "name",
+                "seed",
+                "keep",
+                "bootstrap",
+                "paper",
+                "save_pictures",
+                "save_outputs",
+            )
         },
         plan=read_plan(settings["dataset"]),
     )
@@ -61,7 +67,7 @@ def read_plan(dataset: Mapping[str, Any]) -> DataPlan:
     common = {
         field.name: dataset[field.name] for field in fields(DataSettings) if field.name in dataset
     }
-    data_settings, loader = DataSettings(**common), _imported(dataset["_target_"])
+    data_settings, loader = DataSettings(**common), imported(dataset["_target_"])
     asked = inspect.signature(loader).parameters
     options = {
         k: v for k, v in dataset.items() if k != "_target_" and (k not in common or k in asked)
@@ -85,28 +91,23 @@ def _adaptation(settings: Mapping[str, Any]) -> Adaptation:
 def _named(
     entries: Mapping[str, Any] | None, built_in: Mapping[str, Any], what: str
 ) -> dict[str, Any]:
-    """An entry changes the built-in of its name, or gives a class as `_target_`. Null drops it."""
+    """An entry changes the built-in of its name or of its `base`, or gives a class as `_target_`.
+    Null drops it."""
     made = {}
     for name, entry in (entries or {}).items():
         if entry is None:
             continue
         options = {key: value for key, value in entry.items() if key != "_target_"}
         if "_target_" in entry:
-            made[name] = _called(_imported(entry["_target_"]), options, f"{what}.{name}")
+            made[name] = _called(imported(entry["_target_"]), options, f"{what}.{name}")
             continue
-        check_choice(what, name, built_in)
+        base = options.pop("base", name)
+        check_choice(what, base, built_in)
         for option in options:
-            check_choice(f"setting of {what}.{name}", option, vars(built_in[name]))
-        check_like_defaults(f"{what}.{name}", options, vars(built_in[name]))
-        made[name] = replace(built_in[name], **options)
+            check_choice(f"setting of {what}.{name}", option, vars(built_in[base]))
+        check_like_defaults(f"{what}.{name}", options, vars(built_in[base]))
+        made[name] = replace(built_in[base], **options)
     return made
-
-
-def _imported(path: str) -> Any:
-    try:
-        return get_object(path)
-    except (ImportError, ValueError) as error:
-        raise OvnniError(f"Cannot import '{path}'. Is its folder on PYTHONPATH?") from error
 
 
 def _called(target: Callable[..., Any], options: Mapping[str, Any], where: str) -> Any:

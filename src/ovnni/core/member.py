@@ -1,6 +1,6 @@
 """A member is the frozen description of one trained network, and its key in the store."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from math import ceil
@@ -10,10 +10,12 @@ from torch import nn
 
 from ovnni.core.digests import digest
 from ovnni.core.errors import OvnniError, check_choice, check_like_defaults, check_number
+from ovnni.core.targets import Target, as_target, imported
 
 STORE_FORMAT = 1
 PRECISIONS = ("auto", "fastest", "float32", "bf16", "float64")
 SCHEDULES = ("constant", "cosine", "one_cycle", "polynomial", "warm_cosine")
+RECIPE_TARGETS = ("loss", "one_vs_all_loss", "initialiser")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,11 @@ class Architecture:
     options: Mapping[str, Any] = field(default_factory=dict)
     factory: Callable[..., nn.Module] | None = field(default=None, compare=False)
     """The user's callable, where we were handed it and need not import it."""
+
+    @property
+    def users_code(self) -> list[Any]:
+        targets = (option for option in self.options.values() if isinstance(option, Target))
+        return [*filter(None, [self.factory]), *(target.given for target in targets)]
 
     def with_options(self, **options: Any) -> Self:
         return replace(self, options={**self.options, **options})
@@ -64,15 +71,6 @@ class Init:
 
 
 SINE_INIT = Init(sigma=0.5, last_hidden=0.001)
-
-
-@dataclass(frozen=True)
-class CallbackSetting:
-    """A Lightning callback's import path and options, with a digest of its source."""
-
-    target: str
-    options: Mapping[str, Any]
-    source: str
 
 
 @dataclass(frozen=True)
@@ -125,13 +123,22 @@ class Recipe:
     precision: str = "float32"
     tf32: bool = False
     augmentation: Augmentation = field(default_factory=Augmentation)
-    callbacks: tuple[CallbackSetting, ...] = ()
+    callbacks: Sequence[Any] = ()
     snapshots: int = 0
     """Gather the weights' moments from so many, for SWAG."""
     one_vs_all_decay: float | None = field(default=None, compare=False)
     """Becomes the `weight_decay` of one-vs-all members, and so is in no key itself."""
+    gradient_clip: float = 0
+    """The largest norm of each network's gradient."""
+    loss: Any = None
+    """The user's, in place of the cross-entropy. As the next two and the callbacks, it is given as
+    itself or as a config's `_target_`, and kept as a `Target`."""
+    one_vs_all_loss: Any = None
+    initialiser: Any = None
 
     def __post_init__(self) -> None:
+        vars(self).update(with_recipe_targets(vars(self)))
+        check_number("recipe.gradient_clip", self.gradient_clip)
         length = "steps" if self.epochs is None else "epochs"
         check_number(f"recipe.{length}", getattr(self, length), minimum=1, whole=True)
         check_number("recipe.batch_size", self.batch_size, minimum=1, whole=True)
@@ -147,8 +154,13 @@ class Recipe:
     @property
     def allows_packing(self) -> bool:
         """Adversarial examples give each member its own inputs, TRADI and SWAG read plain weights,
-        and a callback's decisions about one member must not reach the others."""
-        return not (self.adversarial or self.track_weights or self.snapshots or self.callbacks)
+        and neither clipping nor the user's code may let one member reach the others."""
+        reads_weights = self.track_weights or self.snapshots
+        return not (self.adversarial or reads_weights or self.gradient_clip or self.targets)
+
+    @property
+    def targets(self) -> list[Target]:
+        return [*self.callbacks, *filter(None, (getattr(self, name) for name in RECIPE_TARGETS))]
 
     def epochs_for(self, samples: int) -> int:
         return self.epochs or ceil(self.steps / ceil(samples / self.batch_size))
@@ -163,6 +175,38 @@ class Recipe:
         return replace(
             self, **{**changes, "augmentation": replace(self.augmentation, **augmentation)}
         )
+
+
+def with_recipe_targets(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Callbacks may come by name, as a config's do, where null drops one."""
+    changed = {
+        name: as_target(value, f"recipe.{name}") if value and name in RECIPE_TARGETS else value
+        for name, value in settings.items()
+    }
+    if "callbacks" in settings:
+        given = settings["callbacks"] or ()
+        listed = given if isinstance(given, list | tuple) else [given]
+        named = given if isinstance(given, Mapping) else dict(enumerate(listed))
+        changed["callbacks"] = tuple(
+            as_target(callback, f"callbacks.{name}")
+            for name, callback in named.items()
+            if callback is not None
+        )
+    return changed
+
+
+def with_activation_target(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A saved model imports its activation by name, so one that has no name is refused."""
+    choice = options.get("activation", "")
+    if isinstance(choice, str | Target):
+        return dict(options)
+    target = as_target(choice, "the activation")
+    if "<" in target.name or imported(target.name) is not target.given:
+        raise OvnniError(
+            "An activation is a class or a function at the top of a module, or a partial of one "
+            f"with plain keywords, and not {choice!r}."
+        )
+    return {**options, "activation": target}
 
 
 @dataclass(frozen=True)
@@ -243,6 +287,16 @@ class Member:
         return digest(STORE_FORMAT, self.description)
 
     @property
+    def users_code(self) -> list[Any]:
+        """The classes, functions and objects of the user's that its training runs."""
+        targets = self.recipe.targets
+        return [*self.blueprint.architecture.users_code, *(target.given for target in targets)]
+
+    @property
+    def allows_packing(self) -> bool:
+        return self.recipe.allows_packing and not self.users_code
+
+    @property
     def epochs(self) -> int:
         assert self.recipe.epochs, "Setup turns steps into epochs."
         return self.recipe.epochs
@@ -279,16 +333,17 @@ def with_ancestors(members: Iterable[Member]) -> list[Member]:
 def _settings(value: Any) -> dict[str, Any]:
     # Fields that are off stay out, so that a new option leaves existing keys as they are.
     names = [each.name for each in fields(value) if each.compare]
-    return {name: _plain(getattr(value, name)) for name in names if getattr(value, name)}
+    return {name: plain(getattr(value, name)) for name in names if getattr(value, name)}
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """As JSON, in the one form that keys use."""
     if isinstance(value, Member):
         return value.key
     if is_dataclass(value):
         return _settings(value)
     if isinstance(value, Mapping):
-        return {name: _plain(each) for name, each in value.items()}
+        return {name: plain(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [plain(each) for each in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -2,6 +2,7 @@
 can change its pixels."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, Self
 
 from torch import Tensor
 
+from ovnni.core.errors import OvnniError
 from ovnni.data.images.reading import ImageReader
 
 SourceReader = Callable[[Any], Tensor]
@@ -23,11 +25,26 @@ class Sample:
     """Once it is checked, a digest of its pixels, whatever its name, split or position."""
     groups: tuple[str, ...] = ()
     """The names of the groups that the user put it in."""
+    stamp: tuple[int, ...] = ()
+    """Of its file, from before it was checked."""
 
     def read(self, jpeg_side: int | None = None) -> Tensor:
         if isinstance(self.reader, ImageReader):
-            return self.reader(self.source, jpeg_side)
-        return self.reader(self.source)
+            content = self.reader(self.source, jpeg_side)
+        else:
+            content = self.reader(self.source)
+        if self.stamp and self.stamp != stamp_of(self.source):
+            raise OvnniError(f"{self.source} has changed since this run read it. Start it again.")
+        return content
+
+
+def stamp_of(source: Any) -> tuple[int, ...]:
+    """What an edit of a file changes."""
+    with suppress(OSError):
+        if isinstance(source, Path):
+            status = source.stat()
+            return status.st_size, status.st_mtime_ns
+    return ()
 
 
 @dataclass(frozen=True)
@@ -65,6 +82,9 @@ class Samples:
     def with_readers(self, change: Callable[[Any], SourceReader]) -> Self:
         changed = {key: change(reader) for key, reader in self.readers.items()}
         return type(self)([replace(sample, reader=changed[id(sample.reader)]) for sample in self])
+
+    def stamped(self) -> Self:
+        return type(self)([replace(sample, stamp=stamp_of(sample.source)) for sample in self])
 
     def with_identities(self, identities: Iterable[str]) -> Self:
         pairs = zip(self, identities, strict=True)

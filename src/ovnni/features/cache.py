@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import ceil, prod
 from pathlib import Path
 
@@ -95,9 +96,14 @@ class FeatureCache:
             torch.tensor(rows),
         )
 
+    @cached_property
+    def _trunk_keys(self) -> list[str]:
+        """Features belong to the weights that made them."""
+        return list(filter(None, [self.trunk.key, self.store.weights_digest(self.trunk)]))
+
     @property
     def _list_suffix(self) -> str:
-        return f".{digest(self.trunk.key, self.preprocessing.for_keys)}.images"
+        return f".{digest(*self._trunk_keys, self.preprocessing.for_keys)}.images"
 
     def _open_shards_that_hold(self, identities: Sequence[str]) -> None:
         wanted = set(identities) - self._homes.keys()
@@ -115,7 +121,7 @@ class FeatureCache:
     def _add_shard(self, split: Split, compute: Callable[[Split], Iterable[Tensor]]) -> None:
         identities, size = _cache_keys(split), self.preprocessing.size
         images = split.images_digest(size) if split.is_in_memory else digest(identities, size)
-        key = digest(self.trunk.key, images, self.preprocessing.for_keys)
+        key = digest(*self._trunk_keys, images, self.preprocessing.for_keys)
         path = self.store.root / "features" / f"{key}.features"
         listing = {"images": identities, "checksum": digest(identities)}
         if self._is_whole(path, len(split)):

@@ -1,14 +1,16 @@
 """The contract of a method, and the names that methods go by."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from ovnni.core.errors import OvnniError
-from ovnni.core.member import Member
+from ovnni.core.member import Architecture, Member, with_activation_target, with_recipe_targets
 from ovnni.methods.reader import Reader
 from ovnni.methods.rule import Rule
 from ovnni.methods.setup import Setup
+from ovnni.networks.factory import is_imported
 from ovnni.networks.network import Network
 
 
@@ -41,6 +43,15 @@ class Method:
         """For messages. A method from outside goes by its class."""
         names = (name for name, method in METHODS.items() if type(method) is type(self))
         return next(names, type(self).__name__)
+
+    def with_targets(self, base: Architecture | None) -> Self:
+        """A copy in which the user's code has been looked at, once for the whole run. The options
+        of a network of the user's are its own affair."""
+        method = copy(self)
+        vars(method)["recipe"] = with_recipe_targets(self.recipe)
+        if base and not is_imported(base):
+            vars(method)["architecture"] = with_activation_target(self.architecture)
+        return method
 
     def adjusted(self, setup: Setup) -> Setup:
         """With this method's `architecture` and `recipe`."""

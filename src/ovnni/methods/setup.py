@@ -7,7 +7,17 @@ from typing import Any, Self
 
 from ovnni.core.digests import digest
 from ovnni.core.errors import OvnniError
-from ovnni.core.member import Architecture, Blueprint, Init, Member, Objective, Recipe
+from ovnni.core.member import (
+    RECIPE_TARGETS,
+    Architecture,
+    Blueprint,
+    Init,
+    Member,
+    Objective,
+    Recipe,
+    plain,
+)
+from ovnni.core.targets import Target
 from ovnni.data.plan import TrainingData
 from ovnni.features.cache import cached_grid
 from ovnni.networks.factory import with_defaults
@@ -101,7 +111,7 @@ class Setup:
             surveyed.structure,
             objective,
             self.init,
-            replace(self.recipe, epochs=epochs, steps=0),
+            replace(self._recipe_for(objective, parent), epochs=epochs, steps=0),
             data.digest_with_validation if self.recipe.callbacks else data.digest,
             self.seed,
             index,
@@ -111,6 +121,16 @@ class Setup:
             feature_shape=surveyed.feature_shape + (trunk.feature_shape[1:] if trunk else ()),
             parameters=surveyed.parameters,
             flops=3 * surveyed.flops * samples * epochs,
+        )
+
+    def _recipe_for(self, objective: Objective, parent: Member | None) -> Recipe:
+        """Without the user's code that is not for this member, so that it is shared more widely."""
+        recipe = self.recipe
+        return replace(
+            recipe,
+            loss=recipe.loss if objective.kind == "all_vs_all" else None,
+            one_vs_all_loss=recipe.one_vs_all_loss if objective.kind == "one_vs_all" else None,
+            initialiser=None if parent else recipe.initialiser,
         )
 
     def frozen(self, name: str, architecture: Architecture, outputs: int = 0) -> Member:
@@ -149,11 +169,12 @@ class Setup:
             return self
         batch = 1024 if self.data.has_masks else 128
         recipe = Recipe(min(self.recipe.epochs or MAX_HEAD_EPOCHS, MAX_HEAD_EPOCHS), batch)
-        recipe = replace(recipe, callbacks=self.recipe.callbacks)
+        kept = ("callbacks", "gradient_clip", *RECIPE_TARGETS)
+        recipe = replace(recipe, **{name: getattr(self.recipe, name) for name in kept})
         heads = replace(self, architecture=Architecture("mlp"), recipe=recipe, given=None)
         return replace(heads, trunk=self.all_vs_all(), label=f"{self.label}head: ")
 
-    def with_large_init(self, activation: str) -> Self:
+    def with_large_init(self, activation: str | Target) -> Self:
         """The sine paper's members. BatchNorm would cancel the large weights and decay would shrink
         them, so both are off; architectures that cannot do without get such members as heads."""
         is_plain = self.architecture and self.architecture.name in ("mlp", "convnet")
@@ -167,7 +188,7 @@ class Setup:
 
     def survey(self, blueprint: Blueprint) -> Survey:
         architecture, shapes = blueprint.architecture, (blueprint.input_shape, blueprint.outputs)
-        built = digest(architecture.name, dict(architecture.options), shapes)
+        built = digest(architecture.name, plain(architecture.options), shapes)
         key = built, id(architecture.factory)
         if key not in self._surveys:
             self._surveys[key] = survey(blueprint)

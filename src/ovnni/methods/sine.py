@@ -1,8 +1,9 @@
 """Sine networks (Maennel 2019), and OVNNI with them."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from ovnni.core.member import Member
+from ovnni.core.member import Member, with_activation_target
 from ovnni.methods import Method, Reader, Rule, Setup, register
 from ovnni.methods.ensembles import DeepEnsemble
 from ovnni.methods.ovnni import OvnniRule
@@ -17,7 +18,11 @@ from ovnni.networks.network import Network
 class SineEnsemble(DeepEnsemble):
     """Large initial weights, and `activation` in the last hidden layer."""
 
-    activation: str = "sine"
+    activation: Any = "sine"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self).update(with_activation_target(vars(self)))
 
     def adjusted(self, setup: Setup) -> Setup:
         return super().adjusted(setup.with_large_init(self.activation))

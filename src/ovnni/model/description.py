@@ -12,9 +12,10 @@ from ovnni import methods  # noqa: F401 (Importing them enters their rules in RU
 from ovnni.core.errors import OvnniError
 from ovnni.core.member import Architecture, Blueprint
 from ovnni.core.seeds import seeded
+from ovnni.core.targets import Target, import_path
 from ovnni.methods.rule import RULES, Rule
 from ovnni.model.saved_rule import Code
-from ovnni.networks.factory import build_trained, import_path, is_imported, skeleton
+from ovnni.networks.factory import build_trained, is_imported, skeleton
 from ovnni.networks.network import Network
 
 _SHAPES: dict[str, dict[str, torch.Size]] = {}
@@ -27,6 +28,17 @@ class Describer:
     network_descriptions: list[dict[str, Any]] = field(default_factory=list)
     networks: list[Network] = field(default_factory=list)
     outside_rules: dict[str, type] = field(default_factory=dict)
+
+    @property
+    def code(self) -> dict[str, Any]:
+        """All from outside ovnni that it takes to build the rule again, by name."""
+        code: dict[str, Any] = dict(self.outside_rules)
+        for network in self.networks:
+            architecture = network.blueprint.architecture
+            targets = (o for o in architecture.options.values() if isinstance(o, Target))
+            code |= {target.name: target.given for target in targets}
+            code |= {architecture.name: architecture.factory} if architecture.factory else {}
+        return code
 
     def describe(self, value: Any) -> Any:
         if isinstance(value, Network):
@@ -65,7 +77,10 @@ class Describer:
                 {
                     "name": network.name,
                     "architecture": blueprint.architecture.name,
-                    "options": dict(blueprint.architecture.options),
+                    "options": {
+                        name: option.setting if isinstance(option, Target) else option
+                        for name, option in blueprint.architecture.options.items()
+                    },
                     "input_shape": blueprint.input_shape,
                     "outputs": blueprint.outputs,
                     "trunk": trunk,
@@ -97,17 +112,24 @@ class Builder:
     code: Code
     allow_imports: bool = False
     networks: list[Network] = field(default_factory=list)
+    used: dict[str, Any] = field(default_factory=dict)
+    """The code from outside ovnni that it has needed."""
 
     def add_network(self, described: Mapping[str, Any]) -> None:
         name = str(described["architecture"])
         factory = self._outside(name) if is_imported(Architecture(name)) else None
-        architecture = Architecture(name, described["options"], factory)
+        options = dict(described["options"])
+        if not factory and isinstance(options.get("activation"), Mapping):
+            settings = dict(options["activation"])
+            target = settings.pop("_target_")
+            options["activation"] = Target(target, settings, "", self._outside(target))
+        architecture = Architecture(name, options, factory)
         blueprint = Blueprint(architecture, tuple(described["input_shape"]), described["outputs"])
         prefix = f"{len(self.networks)}/"
         weights = {
             k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)
         }
-        if not factory:
+        if not architecture.users_code:
             _check_shapes(blueprint, weights)
         body = build_trained(blueprint, weights)
         trunk = None if described["trunk"] is None else self.networks[described["trunk"]]
@@ -150,6 +172,10 @@ class Builder:
                 setattr(owner, name, value)
 
     def _outside(self, name: str) -> Callable[..., Any]:
+        self.used[name] = self._found(name)
+        return self.used[name]
+
+    def _found(self, name: str) -> Callable[..., Any]:
         if name in self.code:
             return self.code[name]
         if not self.allow_imports:

@@ -40,7 +40,9 @@ def load(
         preprocessing = Preprocessing(**settings)
         _check_fit(description["networks"], preprocessing, description["classes"])
         files = _read_files(folder, folders.SEALED_FILES)
-        saved = SavedRule(folder, description, files, code or {}, allow_imports, float32)
+        saved = SavedRule(
+            folder, description, preprocessing, files, code or {}, allow_imports, float32
+        )
         has_graphs = description.get("graphs_seal") == graphs_seal(description, files)
         weights = saved if has_graphs else saved.rule
         certainties, conformal_scores, *seen = _read_arrays(folder, description)

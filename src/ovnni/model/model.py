@@ -91,6 +91,10 @@ class Model:
     def __call__(self, images: "torch.Tensor") -> "Prediction":
         return self.module(images)
 
+    def member_outputs(self, images: "torch.Tensor") -> dict[str, "torch.Tensor"]:
+        """Each member's logits (B, K, ...) by its name. It takes what `model(images)` does."""
+        return self.module.member_outputs(images)
+
     def to(self, *arguments: Any, **options: Any) -> Self:
         """In place, as a module moves."""
         self.module.to(*arguments, **options)

@@ -10,7 +10,7 @@ from ovnni.core.errors import OvnniError
 from ovnni.core.prediction import Prediction, Scores, resize_band, resize_maps
 from ovnni.core.preprocessing import Preprocessing
 from ovnni.methods.rule import Rule, argmax_classes
-from ovnni.networks.network import Memo, Network, remembering, shared_networks
+from ovnni.networks.network import Memo, Network, member_logits, remembering, shared_networks
 
 BAND_VALUES = 2**22
 
@@ -46,6 +46,11 @@ class Predictor(nn.Module):
         inputs = self.preprocessing.normalise(self.preprocessing.resize(images))
         with remembering(Memo(inputs, self._shared)):
             return self.rule(inputs)
+
+    def member_outputs(self, images: Tensor) -> dict[str, Tensor]:
+        inputs = self.preprocessing.normalise(self.preprocessing.resize(images))
+        with remembering(Memo(inputs, self._shared)):
+            return member_logits(self.rule, inputs)
 
     def finish_in_bands(
         self, scores: Scores, size: Sequence[int], pixels: int | None = None

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from safetensors import SafetensorError
 
 from ovnni.core.errors import OvnniError
+from ovnni.core.preprocessing import Preprocessing
 from ovnni.model.backends.openvino import OpenVinoBackend
 from ovnni.model.folders import TRUNK_WEIGHTS, WEIGHTS
 
@@ -35,6 +36,7 @@ def readable_model(folder: Path) -> Iterator[None]:
 class SavedRule:
     folder: Path
     description: Mapping[str, Any]
+    preprocessing: Preprocessing
     files: Mapping[str, bytes]
     """Read at once, since a new run may take the folder's place."""
     code: Code
@@ -53,6 +55,7 @@ class SavedRule:
     @cached_property
     def rule(self) -> "Rule":
         from ovnni.model.description import Builder
+        from ovnni.model.round_trip import check_code
         from ovnni.networks.encoder import mixed_precision_encoders
 
         with readable_model(self.folder):
@@ -63,10 +66,12 @@ class SavedRule:
             builder = Builder(tensors, self.code, self.allow_imports)
             for network in self.description["networks"]:
                 builder.add_network(network)
-            rule = builder.make(self.description["rule"])
+            rule = builder.make(self.description["rule"]).eval()
+            if "code" in self.description:
+                check_code(self.description["code"], builder.used, rule, self.preprocessing)
         for encoder in mixed_precision_encoders(rule) if self.in_float32 else ():
             encoder.mixed_precision = False
-        return rule.eval().requires_grad_(False)
+        return rule.requires_grad_(False)
 
     def tensors(self, file: str, digest_key: str) -> dict[str, "Tensor"]:
         import safetensors.torch

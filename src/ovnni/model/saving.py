@@ -20,6 +20,7 @@ from ovnni.model.backends import graphs
 from ovnni.model.description import Describer
 from ovnni.model.folders import MODEL_FORMAT, TRUNK_WEIGHTS, WEIGHTS
 from ovnni.model.model import Model
+from ovnni.model.round_trip import record_of_code
 from ovnni.model.saved_rule import SavedRule
 from ovnni.networks.network import Network
 from ovnni.store.members import Store
@@ -50,6 +51,8 @@ class Saver:
             "rule": describer.describe(model.rule),
             "networks": describer.network_descriptions,
         }
+        if describer.code:
+            description["code"] = record_of_code(describer.code, model.rule, model.preprocessing)
         tensors = describer.tensors
         if describer.networks and describer.networks[0].is_encoder:
             tensors = {name: value for name, value in tensors.items() if not name.startswith("0/")}

@@ -1,9 +1,12 @@
 """The activations of the sine paper (Maennel 2019)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from ovnni.core.errors import check_choice
+from ovnni.core.targets import Target
 
 
 class Sine(nn.Module):
@@ -21,6 +24,18 @@ class Bump(nn.Module):
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sine": Sine, "bump": Bump}
 
 
-def make_activation(name: str) -> nn.Module:
-    check_choice("activation", name, ACTIVATIONS)
-    return ACTIVATIONS[name]()
+class _Function(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.function(inputs)
+
+
+def make_activation(choice: str | Target, width: int) -> nn.Module:
+    if isinstance(choice, Target):
+        made = choice.made(width=width)
+        return made if isinstance(made, nn.Module) else _Function(made)
+    check_choice("activation", choice, ACTIVATIONS)
+    return ACTIVATIONS[choice]()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,7 @@ class ConvNet(nn.Module):
         outputs: int,
         maps: Sequence[int] = (16, 32),
         hidden: Sequence[int] = (200, 100),
-        activation: str = "relu",
+        activation: Any = "relu",
         dropout: float = 0,
         margin: int = 2,
     ) -> None:

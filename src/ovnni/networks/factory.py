@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ovnni.core.errors import OvnniError, check_choice, check_like_defaults
-from ovnni.core.member import Architecture, Blueprint
+from ovnni.core.member import Architecture, Blueprint, with_activation_target
 from ovnni.core.seeds import seeded
 from ovnni.networks import libraries
 from ovnni.networks.convnet import ConvNet, confidence_head
@@ -44,11 +44,6 @@ ALWAYS_SPELLED_OUT = {
 it differs from its default, so that adding an option leaves keys as they are."""
 
 
-def import_path(target: Callable[..., object]) -> str:
-    named = target if hasattr(target, "__qualname__") else type(target)
-    return f"{named.__module__}:{named.__qualname__}"
-
-
 def is_imported(architecture: Architecture) -> bool:
     return ":" in architecture.name
 
@@ -69,7 +64,7 @@ def with_defaults(architecture: Architecture) -> Architecture:
     check_like_defaults("architecture", architecture.options, defaults)
     options = {
         name: value
-        for name, value in (defaults | dict(architecture.options)).items()
+        for name, value in (defaults | with_activation_target(architecture.options)).items()
         if name in ALWAYS_SPELLED_OUT.get(architecture.name, ()) or value != defaults[name]
     }
     return replace(architecture, options=options)

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from ovnni.core.member import Init
+from ovnni.core.targets import Target, asked_for
 
 
 @torch.no_grad()
@@ -27,3 +28,15 @@ def initialise(network: nn.Module, init: Init, generator: torch.Generator) -> No
         layer.weight.mul_(deviation * weight_scale)
         if layer.bias is not None:
             layer.bias.normal_(0, init.bias * bias_scale, generator=generator)
+
+
+@torch.no_grad()
+def apply_initialiser(network: nn.Module, target: Target) -> None:
+    """One that takes a `tensor`, as those of torch.nn.init do, gets each matrix or kernel."""
+    initialiser = target.made()
+    if asked_for(initialiser, {"tensor": None}):
+        for weight in network.parameters():
+            if weight.ndim > 1:
+                weight.copy_(initialiser(weight.contiguous()))
+    else:
+        initialiser(network)

@@ -109,5 +109,14 @@ def network_uses(modules: Iterable[nn.Module]) -> Counter[Network]:
     )
 
 
+def member_logits(rule: nn.Module, inputs: Tensor) -> dict[str, Tensor]:
+    """By name, of each network in it that scores classes: not a trunk, nor ConfidNet's head."""
+    return {
+        network.name: network(inputs)
+        for network in network_uses([rule])
+        if network.blueprint.architecture.name not in ("encoder", "confidence_head")
+    }
+
+
 def shared_networks(modules: Iterable[nn.Module]) -> set[Network]:
     return {network for network, uses in network_uses(modules).items() if uses > 1}

@@ -144,8 +144,3 @@ class PackedMlp(Pack):
             device = next(self.parameters()).device
             self.generators += [torch.Generator(device) for _ in seeds]
         super().reseed(seeds)
-
-
-def can_be_packed(networks: Sequence[nn.Module]) -> bool:
-    """Whether all are fully connected networks of one shape."""
-    return all(type(body) is Mlp for body in networks) and len(set(map(repr, networks))) == 1

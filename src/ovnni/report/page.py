@@ -58,7 +58,7 @@ def seed_groups(runs: Mapping[Path, RunRecord]) -> dict[str, dict[Path, RunRecor
     for folder, run in runs.items():
         # A setting that is off equals one that the run's version did not have.
         in_use = {key: value for key, value in run.settings.items() if value}
-        groups.setdefault(digest(run.name, in_use), {})[run.seed] = folder
+        groups.setdefault(digest(run.name, in_use, run.code), {})[run.seed] = folder
     titled: dict[str, dict[Path, RunRecord]] = {}
     for by_seed in groups.values():
         group = {by_seed[seed]: runs[by_seed[seed]] for seed in sorted(by_seed)}

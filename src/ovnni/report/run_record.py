@@ -78,6 +78,8 @@ class RunRecord:
     outlier_families: list[str] = field(default_factory=list)
     """Names under which the results have means over several outlier sets."""
     notes: list[str] = field(default_factory=list)
+    code: dict[str, str] = field(default_factory=dict)
+    """The user's own modules that the run used: name -> digest of the source."""
     seconds: dict[str, float] = field(default_factory=dict)
     device: str = ""
     versions: dict[str, str] = field(

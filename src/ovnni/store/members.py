@@ -17,6 +17,7 @@ from ovnni.core.digests import digest, digest_tensors, storable
 from ovnni.core.errors import OvnniError
 from ovnni.core.files import atomic_write, write_bytes
 from ovnni.core.member import STORE_FORMAT, Member
+from ovnni.store import origins
 
 
 class DamagedEntryError(OvnniError):
@@ -89,15 +90,66 @@ class Store:
     def files(self, folder: str, pattern: str = "*.safetensors") -> list[Path]:
         return sorted((self.root / folder).glob(pattern))
 
+    def is_damaged(self, member: Member) -> bool:
+        try:
+            return self.member_path(member).exists() and not self.read(member)
+        except DamagedEntryError:
+            return True
+
     def read(self, member: Member) -> Entry:
         return read_entry(self.member_path(member))
 
+    def write(
+        self, member: Member, parts: Mapping[str, Mapping[str, Tensor]], info: Mapping[str, Any]
+    ) -> None:
+        about = {
+            "name": member.name,
+            "member": member.description,
+            "weights_digest": digest_tensors(parts["weights"]),
+        }
+        write_entry(self.member_path(member), parts, {**about, **info, **self.origins(member)})
+
     def has(self, member: Member) -> bool:
-        """Whether it is there and whole."""
+        """Whether it is there, whole, and made from the weights that its trunk and parent have."""
         try:
-            return self.member_path(member).exists() and bool(self.read(member))
-        except DamagedEntryError:
+            return self._fits_its_needs(member, self.read(member).info)
+        except (FileNotFoundError, DamagedEntryError):
             return False
+
+    def weights_digest(self, member: Member) -> str:
+        """One key's weights differ from one processor to the next. Before version 0.3, an entry
+        had no digest of them."""
+        return read_info(self.member_path(member)).get("weights_digest", "")
+
+    def origins(self, member: Member) -> dict[str, Any]:
+        """What its training has drawn on, beyond what its key covers."""
+        return {
+            "needs": [self.weights_digest(need) for need in member.needs],
+            "reads": origins.watched_reads().record if member.users_code else {},
+        }
+
+    def why_stale(self, member: Member, info: Mapping[str, Any]) -> str:
+        """Nothing, if the `origins` in `info` still hold."""
+        if not self._fits_its_needs(member, info):
+            return "the network that it builds on has been trained again"
+        return origins.why_stale(info.get("reads", {}))
+
+    def discard_stale(self, members: Iterable[Member]) -> dict[Member, str]:
+        """Those for which the user's code may now read something else, each with the reason."""
+        reasons = {}
+        for member in members:
+            path = self.member_path(member)
+            with suppress(FileNotFoundError, DamagedEntryError):
+                if member.users_code and (
+                    why := origins.why_stale(read_info(path).get("reads", {}))
+                ):
+                    path.unlink()
+                    reasons[member] = why
+        return reasons
+
+    def _fits_its_needs(self, member: Member, info: Mapping[str, Any]) -> bool:
+        made_from = info.get("needs", [""] * len(member.needs))
+        return made_from == [self.weights_digest(need) for need in member.needs]
 
     def cached_graph(self, key: str, trace: Callable[[], bytes]) -> bytes:
         path = self.root / "graphs" / f"{key}.graph"

@@ -40,7 +40,7 @@ class EpochCheckpoint(Callback):
         watcher: Watcher,
     ) -> None:
         self.job, self.module, self.batches, self.tracker = job, module, batches, tracker
-        self.dataset, self.watcher = dataset, watcher
+        self.store, self.dataset, self.watcher = store, dataset, watcher
         self.path = store.resume_path(job.members)
         self.losses: list[dict[str, list[float]]] = []
         self.seconds = 0.0
@@ -57,6 +57,9 @@ class EpochCheckpoint(Callback):
             entry = read_entry(self.path)
         except DamagedEntryError as error:
             self.watcher.note(f"{error}, so {self.job.name} starts again.")
+            return
+        if reason := self.store.why_stale(self.job.members[0], entry.info):
+            self.watcher.note(f"{self.job.name} starts again, since {reason}.")
             return
         self.module.pack.load_state_dict(entry.part("weights"))
         # Copies, since Windows cannot replace a file that is still mapped.
@@ -125,6 +128,7 @@ class EpochCheckpoint(Callback):
             "members": [member.key for member in self.job.members],
             "losses": list(self.losses),
             "seconds": self.seconds,
+            **self.store.origins(self.job.members[0]),
         }
         writer = ThreadPoolExecutor(1)
         self._writing = writer.submit(Entry.copied(parts, info).write, self.path)

@@ -7,6 +7,7 @@ from math import isfinite
 from typing import cast
 
 import torch
+from lightning.pytorch.loggers import CSVLogger
 from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
@@ -28,7 +29,8 @@ from ovnni.networks.encoder import Encoder
 from ovnni.networks.factory import build
 from ovnni.networks.initialisation import initialise
 from ovnni.networks.mlp import Mlp
-from ovnni.store.members import Store, write_entry
+from ovnni.store.members import Store
+from ovnni.store.origins import watched_reads
 from ovnni.training import modules
 from ovnni.training.adaptation import TrunkAdapter
 from ovnni.training.batches import Batches, FeatureRows, Images
@@ -42,6 +44,7 @@ from ovnni.training.watcher import Watcher
 from ovnni.training.weight_moments import WeightMoments
 from ovnni.training.weight_tracker import WeightTracker
 
+LOGGED_EVERY = 50
 VALIDATION_SHARE = 0.1
 """The learning curves use at most this many validation samples for each training one."""
 
@@ -83,6 +86,8 @@ def train_job(
             _publish(first, {"weights": weights}, context, {}, 0)
         return []
 
+    if first.users_code:
+        watched_reads()
     module, batches = make_module(job, context), training_batches(first, context, shard)
     validation = _validation_batches(first, context, batches)
     tracker: WeightTracker | WeightMoments | None = None
@@ -96,6 +101,7 @@ def train_job(
     users_callbacks = make_callbacks(first.recipe.callbacks)
     checkpoint.is_resumable = not any(callback.state_dict() for callback in users_callbacks)
     is_replayed = is_cuda(device) and can_be_replayed(first)
+    folder = context.store.root / "callbacks" / first.key
     trainer = make_trainer(
         device,
         [checkpoint, *filter(None, [tracker]), *users_callbacks],
@@ -104,7 +110,9 @@ def train_job(
         # For an ENet, cuDNN's search for kernels takes 12 s and gains 2%.
         benchmark=device.type == "cuda" and not is_replayed,
         limit_val_batches=None if validation else 0,
-        default_root_dir=context.store.root / "callbacks" / first.key,
+        default_root_dir=folder,
+        logger=CSVLogger(folder, "", "") if users_callbacks and shard == 0 else False,
+        log_every_n_steps=min(LOGGED_EVERY, len(batches)),
     )
     checkpoint.restore(trainer)
     if first.replicas > 1:  # Or rank 0 could finish, and remove the state that others still read.
@@ -141,7 +149,18 @@ def train_job(
 
 def make_module(job: Job, context: TrainingContext) -> PackModule:
     """With its members' initial weights."""
-    members, first = job.members, job.members[0]
+    first = job.members[0]
+    with seeded("initialiser", *first.stream):
+        module = _module_for(job.members, context)
+    module.blueprints = [member.blueprint for member in job.members]
+    module.augmentation = Augmentation()  # The batches bring theirs, drawn repeatably.
+    if first.allows_packing and isinstance(module.networks[0], Mlp):
+        module.run_as_one()
+    return module
+
+
+def _module_for(members: Sequence[Member], context: TrainingContext) -> PackModule:
+    first = members[0]
     data = context.data_of(first)
     recipe, objective = first.recipe, first.objective
     dtype = torch.float64 if recipe.precision == "float64" else torch.float32
@@ -206,7 +225,8 @@ def _is_sine_classifier(member: Member) -> bool:
 def _built(member: Member) -> nn.Module:
     with seeded("init", *member.stream):
         try:
-            return build(member.blueprint, pretrained=not member.adaptation)  # Its parent has them.
+            # An adapted trunk's parent has the pretrained weights.
+            return build(member.blueprint, pretrained=not member.adaptation).train()
         except OSError as error:
             raise OvnniError(f"Could not fetch the pretrained weights: {error}") from error
 
@@ -287,11 +307,5 @@ def _publish(
     curves: dict[str, list[float]],
     seconds: float,
 ) -> None:
-    info = {
-        "name": member.name,
-        "dataset": context.data_of(member).name,
-        "member": member.description,
-    }
-    write_entry(
-        context.store.member_path(member), parts, info | {"curves": curves, "seconds": seconds}
-    )
+    info = {"dataset": context.data_of(member).name, "curves": curves, "seconds": seconds}
+    context.store.write(member, parts, info)

@@ -4,12 +4,13 @@ A batch is (inputs, labels), with labels (B,) or masks (B, H, W). Negative label
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ovnni.core.errors import OvnniError
-from ovnni.core.labels import enet_class_weights
+from ovnni.core.labels import enet_class_weights, is_known
 from ovnni.core.member import SINE_INIT, Init, Recipe
 from ovnni.core.prediction import resize_maps
 from ovnni.core.preprocessing import Preprocessing
@@ -19,18 +20,34 @@ from ovnni.networks.initialisation import initialise
 from ovnni.networks.last_layer import logits_and_features
 from ovnni.training import objectives
 from ovnni.training.objectives import Loss
+from ovnni.training.own_loss import OwnLoss
 from ovnni.training.pack_module import PackModule
 
 DEFAULT_RECIPE = Recipe()
 
 
-class EnsembleClassifier(PackModule):
+class _Classifier(PackModule):
+    """Its test also logs `test_accuracy`."""
+
+    def labels_for(self, inputs: Tensor) -> Tensor:
+        return self(inputs).argmax(1)
+
+    def test_step(self, batch: tuple[Tensor, Tensor]) -> None:
+        super().test_step(batch)
+        inputs, labels = batch
+        is_right = (self.labels_for(inputs) == labels)[is_known(labels)]
+        accuracy = is_right.sum() / max(1, len(is_right))
+        self.log("test_accuracy", accuracy, batch_size=len(is_right), sync_dist=True)
+
+
+class EnsembleClassifier(_Classifier):
     """Softmax classifiers. Calling it gives the log of their mean probabilities.
 
     `class_shares` (K,) are the classes' shares of the training data, for `recipe.class_weights`.
     """
 
     class_weights: Tensor | None
+    class_shares: Tensor | None
 
     def __init__(
         self,
@@ -48,6 +65,12 @@ class EnsembleClassifier(PackModule):
                 raise OvnniError("recipe.class_weights needs class_shares.")
             weights = enet_class_weights(class_shares)
         self.register_buffer("class_weights", weights, persistent=False)
+        self.register_buffer("class_shares", class_shares, persistent=False)
+        self.own_loss = recipe.loss and OwnLoss(recipe.loss)
+
+    @property
+    def further_arguments(self) -> dict[str, Any]:
+        return {"class_shares": self.class_shares}
 
     def forward(self, inputs: Tensor) -> Tensor:
         return log_mean_softmax(self.all_outputs(inputs), len(self.networks))
@@ -56,11 +79,13 @@ class EnsembleClassifier(PackModule):
         if self.recipe.adversarial and self.training:
             inputs = torch.cat([inputs, self._adversarial(inputs, labels)])
             labels = torch.cat([labels, labels])
-        return self._cross_entropy(self.all_outputs(inputs), labels)
+        return self._loss_of(self.all_outputs(inputs), labels)
 
-    def _cross_entropy(self, logits: Tensor, labels: Tensor) -> Loss:
+    def _loss_of(self, logits: Tensor, labels: Tensor) -> Loss:
         if logits.ndim == 3 and labels.ndim == 2:  # Each sample has a label for each of its cells.
             logits = logits.unflatten(2, (-1, labels.shape[1]))
+        if self.own_loss:
+            return self.own_loss.all_vs_all(logits, labels, self.class_shares, self.class_weights)
         weights = self.class_weights
         if weights is None:
             weights = torch.ones(logits.shape[2], dtype=self.dtype, device=logits.device)  # type: ignore[arg-type]
@@ -69,7 +94,7 @@ class EnsembleClassifier(PackModule):
     def _adversarial(self, inputs: Tensor, labels: Tensor) -> Tensor:
         """The fast gradient sign method (Goodfellow et al. 2015)."""
         inputs = inputs.detach().requires_grad_()
-        total, _ = self._cross_entropy(self.pack(inputs), labels)
+        total, _ = self._loss_of(self.pack(inputs), labels)
         (gradient,) = torch.autograd.grad(total.sum(), inputs)
         step = self.recipe.adversarial * gradient.sign()
         if self.preprocessing:
@@ -119,7 +144,7 @@ class SineEnsembleClassifier(EnsembleClassifier):
         super().__init__(networks, recipe, class_shares, preprocessing)
 
 
-class OneVsAllClassifier(PackModule):
+class OneVsAllClassifier(_Classifier):
     """Binary classifiers, each of one class against the other known ones, on weighted binary
     cross-entropy (Franchi et al. 2020). Calling it gives their logits, joined on axis 1.
 
@@ -146,17 +171,33 @@ class OneVsAllClassifier(PackModule):
         self.register_buffer("positive_classes", classes.view(len(listed), -1), persistent=False)
         self.register_buffer("class_shares", torch.as_tensor(class_shares), persistent=False)
         self.unlabelled_negative = unlabelled_negative
+        self.own_loss = recipe.one_vs_all_loss and OwnLoss(recipe.one_vs_all_loss)
+        if recipe.loss and not recipe.one_vs_all_loss:
+            raise OvnniError("recipe.loss is for all-vs-all networks. Set recipe.one_vs_all_loss.")
+
+    @property
+    def further_arguments(self) -> dict[str, Any]:
+        return {
+            "class_shares": self.class_shares,
+            "positive_classes": self.positive_classes.tolist(),
+            "unlabelled_negative": self.unlabelled_negative,
+        }
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.cat(list(self.all_outputs(inputs)), 1)
+
+    def labels_for(self, inputs: Tensor) -> Tensor:
+        return self.positive_classes.flatten()[self(inputs).argmax(1)]
 
     def loss(self, inputs: Tensor, labels: Tensor) -> Loss:
         logits = self.all_outputs(inputs)
         if logits.shape[2] != self.positive_classes.shape[1]:
             raise OvnniError(f"Name a positive class for each of the {logits.shape[2]} outputs.")
-        return objectives.weighted_bce(
-            logits, labels, self.positive_classes, self.class_shares, self.unlabelled_negative
-        )
+        classes, shares = self.positive_classes, self.class_shares
+        if self.own_loss:
+            is_used = is_known(labels) | self.unlabelled_negative
+            return self.own_loss.one_vs_all(logits, labels, classes, shares, is_used)
+        return objectives.weighted_bce(logits, labels, classes, shares, self.unlabelled_negative)
 
 
 class ConfidenceRegressor(PackModule):

@@ -12,13 +12,13 @@ from ovnni.core.member import Recipe
 WARM_UP_SHARE = 0.3
 
 
-def make_optimizer(trained: Any, recipe: Recipe) -> Optimizer:
+def make_optimizer(trained: Any, recipe: Recipe, *, fused: bool = True) -> Optimizer:
     """`trained` are parameters, or groups of them."""
     rate, decay = recipe.learning_rate, recipe.weight_decay
     if recipe.optimizer == "sgd":
-        return SGD(trained, rate, momentum=0.9, weight_decay=decay, fused=True)
+        return SGD(trained, rate, momentum=0.9, weight_decay=decay, fused=fused)
     kind = AdamW if recipe.optimizer == "adamw" else Adam
-    return kind(trained, rate, weight_decay=decay, fused=True)
+    return kind(trained, rate, weight_decay=decay, fused=fused)
 
 
 def rate_factor(schedule: str, progress: float) -> float:

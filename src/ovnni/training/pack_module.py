@@ -1,55 +1,71 @@
 """What all the LightningModules share: their steps, their optimiser and their logged losses."""
 
+import inspect
 from collections.abc import Sequence
-from typing import Any, cast
+from copy import copy
+from functools import partial
+from math import inf
+from typing import Any, Self, cast
 
 import torch
 from lightning import LightningModule
+from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import LambdaLR
 
-from ovnni.core.member import Recipe
+from ovnni.core.errors import OvnniError
+from ovnni.core.member import Blueprint, Recipe
 from ovnni.core.preprocessing import Preprocessing
 from ovnni.core.transfer import to_device_async
-from ovnni.networks.mlp import Mlp
-from ovnni.networks.packing import Pack, PackedMlp, Separate, can_be_packed
+from ovnni.data.augmentation import augment
+from ovnni.data.images.inputs import is_normalised
+from ovnni.networks.initialisation import apply_initialiser
+from ovnni.networks.mlp import Mlp, blueprint_of
+from ovnni.networks.packing import Pack, PackedMlp, Separate
 from ovnni.networks.side_by_side import SideBySide
+from ovnni.training import saved_arguments
 from ovnni.training.objectives import Loss
 from ovnni.training.optimisers import make_optimizer, rate_factor
 from ovnni.training.replay import ReplayedStep
 
 
 class PackModule(LightningModule):
-    """Trains networks side by side on the sum of their losses, which couples nothing. Fully
-    connected ones of one shape run as one, and get their weights back when fitting ends.
+    """Trains its `networks` side by side on the sum of their losses, which couples nothing.
 
-    `recipe` gives the optimiser and its schedule; the number of epochs and the precision are the
-    Trainer's. With `preprocessing`, inputs are images that have yet to be normalised. Each epoch
-    logs `train_loss` and `validation_loss`, averaged over the networks.
+    `recipe` gives the optimiser, its schedule and the augmentation; the number of epochs and the
+    precision are the Trainer's. With `preprocessing`, inputs are images that have yet to be
+    normalised. It logs `train_loss`, `validation_loss` and `test_loss`, averaged over the networks.
     """
 
     def __init__(
         self, networks: Sequence[nn.Module], recipe: Recipe, preprocessing: Preprocessing | None
     ) -> None:
         super().__init__()
-        self.networks = list(networks)  # In a plain list, since the pack holds their weights.
+        self.networks = list(networks)  # In a plain list, since the pack holds them.
         self.recipe, self.preprocessing = recipe, preprocessing
-        self.pack: Pack
-        if recipe.allows_packing and can_be_packed(networks):
-            self.pack = PackedMlp(cast(Sequence[Mlp], networks))
-        else:
-            self.pack = Separate(networks)
-        self.train()  # Lightning keeps the mode that it is given.
-        self.initial_weights = []
-        if recipe.decay_to_init:
-            self.initial_weights = [each.detach().clone() for each in self.pack.parameters()]
+        for network in networks if recipe.initialiser else ():
+            apply_initialiser(network, recipe.initialiser)
+        self._use(Separate(networks))
+        self.blueprints: list[Blueprint] = []
+        """The networks', where whoever built them has told."""
+        self.augmentation = recipe.augmentation
         self.steps_done = 0
         """Where the schedule starts, for a training that is resumed without Lightning's help."""
         self.shards = 1
-        self.run_in_training: Any = self.pack.__call__
         self.replayed: ReplayedStep | None = None
         self.loss_sums: dict[str, Tensor] = {}
+
+    def _use(self, pack: Pack) -> None:
+        self.pack = pack
+        self.run_in_training: Any = pack.__call__
+        decayed = pack.parameters() if self.recipe.decay_to_init else ()
+        self.initial_weights = [parameter.detach().clone() for parameter in decayed]
+
+    def run_as_one(self) -> None:
+        """For `Mlp`s of one shape, where nothing looks on: from here a faster copy trains in the
+        place of `networks`, and only `member_states` gives its weights."""
+        self._use(PackedMlp(cast(Sequence[Mlp], self.networks)))
 
     def loss(self, inputs: Tensor, labels: Tensor) -> Loss:
         raise NotImplementedError
@@ -67,11 +83,13 @@ class PackModule(LightningModule):
         return self.pack.member_states()
 
     def configure_optimizers(self) -> Any:
-        optimizer = make_optimizer(self.parameter_groups(), self.recipe)
-        done, total = self.steps_done, max(1, self.trainer.estimated_stepping_batches)
-        schedule = LambdaLR(
-            optimizer, lambda step: rate_factor(self.recipe.schedule, (done + step) / total)
-        )
+        trainer, done = self.trainer, self.steps_done
+        # In mixed precision, Lightning will not clip for a fused optimiser.
+        fused = not trainer.gradient_clip_val
+        optimizer = make_optimizer(self.parameter_groups(), self.recipe, fused=fused)
+        total = trainer.estimated_stepping_batches
+        shape = partial(rate_factor, self.recipe.schedule if 0 < total < inf else "constant")
+        schedule = LambdaLR(optimizer, lambda step: shape(min(1, (done + step) / max(1, total))))
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
     def share_batches(self, shards: int, may_skip_parameters: bool) -> None:
@@ -90,10 +108,23 @@ class PackModule(LightningModule):
         self.replayed = ReplayedStep(self.pack, self.loss, device)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, _: int) -> Any:
-        inputs, labels = (to_device_async(each, device) for each in batch)
+        parts = batch if isinstance(batch, list | tuple) else [batch]
+        inputs, *labels = (to_device_async(part, device) for part in parts)
+        labels = [part if part.is_floating_point() else part.long() for part in labels]
+        if self.augmentation and self.trainer.training:
+            inputs, *labels = self._augmented(inputs, *labels)
         if self.preprocessing:
             inputs = self.preprocessing.normalise(inputs)
-        return inputs.to(self.dtype), labels if labels.is_floating_point() else labels.long()
+        return inputs.to(self.dtype), *labels
+
+    def _augmented(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = inputs if self.preprocessing else inputs.float()
+        if inputs.ndim != 4:
+            raise OvnniError("recipe.augmentation is for images of shape (B, C, H, W).")
+        is_checked = self.augmentation.jitter and inputs.is_floating_point()
+        if is_checked and is_normalised(float(inputs.min()), float(inputs.max())):
+            raise OvnniError("recipe.augmentation.jitter is for images that run from 0 to 1.")
+        return augment(inputs, labels, self.augmentation)
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         total, weight = self._recorded("train_loss", (self.replayed or self.loss)(*batch))
@@ -111,6 +142,12 @@ class PackModule(LightningModule):
     def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
         self._recorded("validation_loss", self.loss(*batch))
 
+    def test_step(self, batch: tuple[Tensor, Tensor]) -> None:
+        self._recorded("test_loss", self.loss(*batch))
+
+    def predict_step(self, batch: Sequence[Tensor], *_: Any, dataloader_idx: int = 0) -> Tensor:
+        return self(batch[0])
+
     def on_fit_start(self) -> None:
         pairs = zip(self.initial_weights, self.pack.parameters(), strict=False)
         self.initial_weights = [initial.to(parameter) for initial, parameter in pairs]
@@ -119,6 +156,8 @@ class PackModule(LightningModule):
         for parameter, initial in zip(self.pack.parameters(), self.initial_weights, strict=False):
             if parameter.grad is not None:
                 parameter.grad.add_(parameter.data - initial, alpha=self.recipe.decay_to_init)
+        for network in self.networks if self.recipe.gradient_clip else ():
+            nn.utils.clip_grad_norm_(network.parameters(), self.recipe.gradient_clip)
 
     def on_train_epoch_start(self) -> None:
         self.loss_sums = {}
@@ -132,10 +171,45 @@ class PackModule(LightningModule):
     def on_train_epoch_end(self) -> None:
         self._log_mean("train_loss")
 
-    def on_fit_end(self) -> None:
-        if isinstance(self.pack, PackedMlp):
-            for network, weights in zip(self.networks, self.pack.member_states(), strict=True):
-                network.load_state_dict(weights)
+    def on_test_epoch_end(self) -> None:
+        self._log_mean("test_loss")
+        self.loss_sums.pop("test_loss", None)
+
+    @property
+    def further_arguments(self) -> dict[str, Any]:
+        """Of `__init__`, as tensors and plain values."""
+        return {}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        blueprints = self.blueprints or [blueprint_of(network) for network in self.networks]
+        checkpoint["initial_weights"] = self.initial_weights
+        checkpoint["ovnni"] = {
+            "networks": saved_arguments.describe_networks(blueprints),
+            "recipe": saved_arguments.describe_recipe(self.recipe),
+            "preprocessing": self.preprocessing and self.preprocessing.description,
+            **self.further_arguments,
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self.recipe.decay_to_init:
+            self.initial_weights = checkpoint.get("initial_weights") or self.initial_weights
+        if any(key.startswith(saved_arguments.PACKED) for key in checkpoint["state_dict"]):
+            for optimizer in checkpoint.get("optimizer_states", []):
+                saved_arguments.unpack_optimizer(optimizer, len(self.networks))
+
+    def load_state_dict(self, state_dict: Any, *args: Any, **options: Any) -> Any:
+        state_dict = copy(state_dict)
+        saved_arguments.unpack_weights(state_dict)
+        return super().load_state_dict(state_dict, *args, **options)
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **given: Any) -> Self:  # type: ignore[override]
+        """What is not given comes from the checkpoint, unless it is the user's own code."""
+        weights_only = given.setdefault("weights_only", True)
+        checkpoint = TorchCheckpointIO().load_checkpoint(checkpoint_path, weights_only=weights_only)
+        wanted = inspect.signature(cls).parameters.keys() - given.keys()
+        given |= saved_arguments.restored(checkpoint, wanted)
+        return super().load_from_checkpoint(checkpoint_path, *args, **given)
 
     def mean_losses(self, name: str) -> Tensor:
         """(M,): each network's over this epoch, and over all shards."""
@@ -152,4 +226,5 @@ class PackModule(LightningModule):
 
     def _log_mean(self, name: str) -> None:
         if name in self.loss_sums:
-            self.log(name, self.mean_losses(name).mean(), sync_dist=self.trainer.world_size > 1)
+            mean = self.mean_losses(name).mean()
+            self.log(name, mean, prog_bar=True, sync_dist=self.trainer.world_size > 1)

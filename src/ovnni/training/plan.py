@@ -58,9 +58,12 @@ def make_plan(
     wanted: Iterable[Member], store: Store, hardware: Hardware | None = None
 ) -> TrainingPlan:
     members = with_ancestors(wanted)
-    reused = [member for member in members if store.has(member)]
+    reused: list[Member] = []
+    for member in members:
+        if all(need in reused for need in member.needs) and store.has(member):
+            reused.append(member)
     missing = dict.fromkeys(member for member in members if member not in reused)
-    damaged = [member for member in missing if store.member_path(member).exists()]
+    damaged = [member for member in missing if store.is_damaged(member)]
 
     jobs: list[Job] = []
     for job in _interrupted(members, store):
@@ -104,7 +107,7 @@ def _pack_size(alike: list[Member], hardware: Hardware | None) -> int:
 
 
 def _pack_key(member: Member) -> str:
-    if not member.recipe.allows_packing:
+    if not member.allows_packing:
         return member.key
     individual = ("index", "init", "objective")
     shared = {name: value for name, value in member.description.items() if name not in individual}

@@ -17,11 +17,11 @@ WARM_UP_STEPS = 2
 
 
 def can_be_replayed(member: Member) -> bool:
-    """Only our own networks are known to queue the same kernels in every step, and a user's
-    callback may change them."""
+    """Only our own networks are known to queue the same kernels in every step, and the user's
+    code may change them."""
     recipe, architecture = member.recipe, member.blueprint.architecture
-    is_ours = architecture.name in ("enet", "convnet", "mlp") and not architecture.factory
-    return is_ours and member.replicas == 1 and not (recipe.callbacks or recipe.adversarial)
+    is_ours = architecture.name in ("enet", "convnet", "mlp") and not member.users_code
+    return is_ours and member.replicas == 1 and not recipe.adversarial
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def make_trainer(
         precision=PRECISIONS[precision],
         plugins=[LightningEnvironment()],
         callbacks=[_CallersSigterm(), *callbacks],
-        logger=False,
+        logger=options.pop("logger", False),
         enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
         enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
         enable_model_summary=any(isinstance(callback, ModelSummary) for callback in callbacks),

@@ -1,25 +1,24 @@
 """Fitting and comparing methods from Python, without Hydra."""
 
-import json
+import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
 from ovnni.core.errors import OvnniError, check_choice
 from ovnni.core.member import SINE_INIT, Adaptation, Architecture, Init, Recipe
 from ovnni.core.process import quiet_lightning
+from ovnni.core.targets import import_path, split_options
 from ovnni.data.corpus import Corpus, DataSettings
 from ovnni.data.splits.assembly import assemble
 from ovnni.devices.hardware import Hardware
 from ovnni.methods import METHODS, Method
 from ovnni.model.loading import load
 from ovnni.model.model import Model
-from ovnni.networks.factory import import_path
 from ovnni.report.console import Console
 from ovnni.report.run_record import RunRecord
 from ovnni.store.members import Store
@@ -69,6 +68,7 @@ def compare(
     temperature_scaling: Sequence[str] = (),
     store: str | Path = "store",
     hardware: Hardware | None = None,
+    save_outputs: bool = False,
     verbose: bool = True,
 ) -> Comparison:
     """Trains what the store lacks, and writes the same folder as `ovnni train`.
@@ -108,11 +108,12 @@ def compare(
         temperature_scaling=temperature_scaling,
         seed=seed,
         keep=keep,
+        save_outputs=save_outputs,
         name=data.name,
         settings={
-            "recipe": asdict(recipe),
+            "recipe": asdict(recipe, dict_factory=_without_code),
             "init": asdict(init),
-            "methods": repr(methods),
+            "methods": re.sub(r" at 0x\w+", "", repr(methods)),
             "trunk": repr(trunk),
             "adaptation": adaptation and repr(adaptation),
             "keep": keep,
@@ -136,12 +137,12 @@ def compare(
 
 
 def _of_factory(factory: Callable[..., nn.Module]) -> Architecture:
-    """A partial's plain keywords are saved as options, so that its function can be imported."""
-    if isinstance(factory, partial) and not factory.args:
-        with suppress(TypeError):
-            json.dumps(factory.keywords)
-            return Architecture(import_path(factory.func), factory.keywords, factory.func)
-    return Architecture(import_path(factory), factory=factory)
+    factory, options = split_options(factory)
+    return Architecture(import_path(factory), options, factory)
+
+
+def _without_code(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in fields if name != "given"}
 
 
 def _as_architecture(trained: nn.Module) -> Architecture:

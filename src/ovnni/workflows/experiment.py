@@ -7,13 +7,24 @@ from itertools import chain
 from typing import Any, Self
 
 from ovnni.core.errors import OvnniError, check_choice, check_like_defaults, check_number
-from ovnni.core.member import Adaptation, Architecture, Init, Member, Recipe, with_ancestors
+from ovnni.core.loaded_code import code_digests
+from ovnni.core.member import (
+    RECIPE_TARGETS,
+    Adaptation,
+    Architecture,
+    Init,
+    Member,
+    Recipe,
+    with_ancestors,
+)
 from ovnni.core.recommendation import recommended
 from ovnni.data.plan import DataPlan, TrainingData
 from ovnni.devices.hardware import Hardware
 from ovnni.devices.world import world_size
 from ovnni.methods import Method, Setup
+from ovnni.networks.factory import with_defaults
 from ovnni.studies.study import Study
+from ovnni.training.callbacks import make_callbacks
 from ovnni.workflows.in_turn import Turn, held_out_in_turn
 from ovnni.workflows.preparation import (
     PlannedMethod,
@@ -50,11 +61,14 @@ class Experiment:
     config_text: str = ""
     save_pictures: bool = False
     """Put small pictures of training images into the recommended model."""
+    save_outputs: bool = False
 
     def __post_init__(self) -> None:
         check_number("keep", self.keep, minimum=0.01, below=1)
         check_number("bootstrap", self.bootstrap, whole=True)
-        check_like_defaults("the run", vars(self), {"save_pictures": False})
+        check_like_defaults("the run", vars(self), {"save_pictures": False, "save_outputs": False})
+        if self.save_outputs and self.plan.task.has_masks:
+            raise OvnniError("save_outputs is for whole images. For masks, use `member_outputs`.")
         check_number("seed", self.seed, whole=True)
         if not self.methods and not self.studies:
             raise OvnniError("There is nothing to run. Name a method, such as method=[mcp,ovnni].")
@@ -65,6 +79,14 @@ class Experiment:
                 )
         for name in self.temperature_scaling:
             check_choice("method in temperature_scaling", name, self.methods)
+
+    def with_targets(self) -> Self:
+        """Looks at the user's code once, so that keys stay as they are whatever that then does."""
+        architecture = self.architecture and with_defaults(self.architecture)
+        methods = {name: method.with_targets(architecture) for name, method in self.methods.items()}
+        for method in methods.values():
+            make_callbacks(method.recipe.get("callbacks", self.recipe.callbacks))
+        return replace(self, architecture=architecture, methods=methods)
 
 
 @dataclass(frozen=True)
@@ -78,10 +100,13 @@ class PlannedRun:
     methods: Mapping[str, PlannedMethod]
     turns: Sequence[Turn]
     members: Sequence[Member]
+    code: Mapping[str, str]
+    """Digests of the user's code, from before any of it ran."""
 
     @classmethod
     def of(cls, experiment: Experiment, hardware: Hardware) -> Self:
         """It trains nothing, and needs no store."""
+        experiment = experiment.with_targets()
         plan = with_inputs_for(experiment.plan, experiment.trunk, experiment.architecture)
         for name, method in experiment.methods.items():
             if plan.task.has_masks and not method.is_for_pixels:
@@ -98,7 +123,11 @@ class PlannedRun:
             *(turn.planned.members for turn in turns),
             *(study.members(setup, plan, experiment.methods) for study in experiment.studies),
         ]
-        return cls(experiment, plan, setup, methods, turns, with_ancestors(chain(*wanted)))
+        members = with_ancestors(chain(*wanted))
+        _check_targets_are_used(experiment, members)
+        code = [*experiment.methods.values(), *experiment.studies]
+        code += {id(part): part for member in members for part in member.users_code}.values()
+        return cls(experiment, plan, setup, methods, turns, members, code_digests(*code))
 
     @property
     def all_data(self) -> list[TrainingData]:
@@ -116,6 +145,18 @@ class PlannedRun:
         return (
             notes + how_they_are_fitted(self.methods) if self.plan.policy.pools_held_back else notes
         )
+
+
+def _check_targets_are_used(experiment: Experiment, members: Sequence[Member]) -> None:
+    used = [target for member in members for target in member.recipe.targets]
+    recipes = {f"method.{name}.recipe": m.recipe for name, m in experiment.methods.items()}
+    for where, recipe in {"recipe": vars(experiment.recipe), **recipes}.items():
+        for name in RECIPE_TARGETS:
+            if recipe.get(name) and recipe[name] not in used:
+                raise OvnniError(
+                    f"{where}.{name} applies to no member of this run. `loss` is for all-vs-all "
+                    "networks, and `one_vs_all_loss` for those of methods such as ovnni."
+                )
 
 
 def _setup(experiment: Experiment, plan: DataPlan, hardware: Hardware) -> Setup:

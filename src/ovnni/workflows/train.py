@@ -13,6 +13,7 @@ from ovnni.core.member import with_ancestors
 from ovnni.core.output_kinds import RUN
 from ovnni.core.outputs import Output
 from ovnni.core.recommendation import recommended
+from ovnni.data.checks.files import some_of
 from ovnni.devices.hardware import Hardware, float_settings
 from ovnni.devices.world import World, launched, torchrun_world
 from ovnni.evaluation.costs import seconds_per_image
@@ -34,6 +35,7 @@ from ovnni.training.watcher import Watcher
 from ovnni.workflows.experiment import Experiment, PlannedRun
 from ovnni.workflows.fitting import SCALED, make_models
 from ovnni.workflows.in_turn import estimate
+from ovnni.workflows.member_outputs import write_outputs
 from ovnni.workflows.recording import TrainingReview, record_evaluations, review_training
 
 RECORDED = ("name", "budget", "seed", "keep", "paper", "settings")
@@ -48,7 +50,7 @@ def run(
     output = Output(out, RUN, [store.root, *folders])
     planned = PlannedRun.of(experiment, hardware)
     jobs = (torchrun_world() or World()).from_first(
-        lambda: make_plan(planned.members, store, hardware)
+        lambda: _plan_training(planned, store, hardware, watcher)
     )
     for note in [*planned.plan.notes[len(experiment.plan.notes) :], *planned.notes]:
         watcher.note(note)
@@ -64,6 +66,16 @@ def run(
         return cluster.call("evaluate", partial(on_each_rank, trained, Watcher(), World()))
     with launched(hardware, partial(on_each_rank, jobs, Watcher())) as world:
         return on_each_rank(jobs, watcher, world)
+
+
+def _plan_training(
+    planned: PlannedRun, store: Store, hardware: Hardware, watcher: Watcher
+) -> TrainingPlan:
+    stale = store.discard_stale(planned.members)
+    for reason in dict.fromkeys(stale.values()):
+        names = [member.name for member in stale if stale[member] == reason]
+        watcher.note(f"Training {some_of(names)} again, since {reason}.")
+    return make_plan(planned.members, store, hardware)
 
 
 def _on_each_rank(
@@ -115,6 +127,7 @@ def _write_run(
     record = RunRecord.about(plan, runner.device, **recorded)
     record.notes = [*planned.notes, *record.notes]
     record.recommended = best = recommended(planned.methods)
+    record.code = dict(planned.code)
     record.add_members(planned.members, store)
     record.costs = _costs(planned, models, runner.device, store)
     review = TrainingReview()
@@ -131,6 +144,8 @@ def _write_run(
     materials = Materials(setup, plan, experiment.methods, models, runner, figures, bootstrap)
     for study in experiment.studies:
         record.results += study.run(materials)
+    for model in models.values() if experiment.save_outputs else ():
+        write_outputs(folder / "records", model, plan.scored, runner)
     saver = Saver(store)
     for name, model in models.items():
         if name == best and experiment.save_pictures and review.pictures:

@@ -100,6 +100,9 @@ def checked(
     if isinstance(split.images, Tensor):
         return split
     kept, inspections = [], []
+    # Stamps come first, so that an edit during the check is noticed too.
+    images = split.images.stamped()
+    labels = split.labels.stamped() if isinstance(split.labels, Samples) else split.labels
     columns = [samples for samples in (split.images, split.labels) if isinstance(samples, Samples)]
     signatures = {
         key: signature(reader) for samples in columns for key, reader in samples.readers.items()
@@ -122,9 +125,8 @@ def checked(
             kept.append(index)
             inspections.append(outcome)
             findings.inspections[split.sources[index]] = outcome
-    usable = split[torch.tensor(kept, dtype=torch.int64)]
-    images, labels = usable.images, usable.labels
-    assert isinstance(images, Samples)
+    usable = torch.tensor(kept, dtype=torch.int64)
+    images, labels = images[usable], labels[usable]
     if isinstance(labels, Samples):
         labels = labels.with_identities(found.mask_digest for found in inspections)
     return Split(images.with_identities(found.image_digest for found in inspections), labels)
