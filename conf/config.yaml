@@ -16,6 +16,7 @@ name: default
 seed: 0
 keep: 0.95 # The share of known inputs that a saved model's threshold keeps.
 bootstrap: 200 # Resamples behind each interval.
+baseline: null # The method that the others' paired differences are from. By default mcp.
 ensemble_size: null # N + 1, as many networks as OVNNI has.
 temperature_scaling: [] # Methods that also get a row and a model named <method>_scaled.
 save_pictures: false # Put small pictures of training images into the recommended model, for `ovnni evaluate`.
@@ -87,6 +88,7 @@ hydra:
       ovnni train [--out DIR] [-m] [+experiment=NAME] [+budget=smoke|laptop] [GROUP=CHOICE] [SETTING=VALUE]...
 
       -m sweeps over values with commas, and --cfg job prints the config without running it.
+      `ovnni train RUN/config.yaml` starts from an earlier run's settings.
       `ovnni check` takes the same arguments, and only shows how the data is read.
 
       Groups and their choices:

@@ -41,6 +41,7 @@ class Outcome:
     @property
     def results(self):
         rows = read_csv(self.out / "results.csv")
+        rows = [row for row in rows if not row["metric"].startswith("member_at_chance")]
         return {(r["method"], r["outlier_set"], r["metric"]): float(r["value"]) for r in rows}
 
     @property

@@ -148,7 +148,7 @@ def test_wandb_gets_every_curve_and_each_dashboard_panel_names_a_logged_key(pixe
     _, history = offline_run(pixel_run.out)
     logged, record = {key for row in history for key in row}, RunRecord.load(pixel_run.out)
     for member in record.members:
-        key = f"train_loss/{member['name']} {member['key'][:4]}"
+        key = f"train_loss/{member['name']}"
         assert [row[key] for row in history if key in row] == member["curves"]["train_loss"]
     assert history[-1]["auroc/held_out/ovnni"] == record.value("ovnni", "auroc", "held_out")
     assert list(pixel_run.out.glob("wandb/offline-run-*/files/media/images/mask/*.png"))

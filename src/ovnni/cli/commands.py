@@ -27,6 +27,14 @@ def _load_on_device(arguments: Namespace) -> "Model":
     return on_device(_load(arguments), arguments.device)
 
 
+def rerun(arguments: Namespace) -> None:
+    prepare_process()
+    with importing():
+        from ovnni.cli.rerun import rerun
+
+    rerun(arguments.run, arguments.out, arguments.overrides)
+
+
 def predict(arguments: Namespace) -> None:
     from ovnni.core.output_kinds import MAPS, PREDICTIONS
     from ovnni.core.outputs import Output
@@ -122,11 +130,12 @@ def suggest(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     from ovnni.report.console import print_table
-    from ovnni.report.page import find_runs, publish_report
+    from ovnni.report.page import find_failures, find_runs, publish_report
 
     prepare_process()
     out = arguments.out or (Path("report") if len(arguments.runs) > 1 else arguments.runs[0])
-    for table in publish_report(find_runs(arguments.runs), out)[0].tables[:1]:
+    sections = publish_report(find_runs(arguments.runs), out, find_failures(arguments.runs))
+    for table in sections[0].tables[:1]:
         print_table(table)
     print(f"\nThe report is {out / 'report.html'}, with tables.md and tables.tex beside it")
 

@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
@@ -57,5 +58,10 @@ def explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return (
             f"{error.filename}: {error.strerror}. {DISK_ADVICE.get(error.errno or 0, '')}".strip()
+        )
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (  # Our other files are named when they fail.
+            f"A temporary file in {tempfile.gettempdir()} could not be written: {error.strerror}. "
+            "Free some space there, or set TMPDIR to another folder."
         )
     return str(error)

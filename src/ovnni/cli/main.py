@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from ovnni.cli.failures import short_messages
+from ovnni.core.process import outlive_closed_pipes
 
 
 def share(text: str) -> float:
@@ -20,6 +21,11 @@ def parsed(argv: Sequence[str]) -> argparse.Namespace:
     commands = top.add_subparsers(dest="command", required=True)
     commands.add_parser("train", help="train and compare methods; `ovnni train --help` has more")
     commands.add_parser("check", help="show how `train` with the same arguments reads the data")
+
+    rerun = commands.add_parser("rerun", help="repeat a run, and say what differs from then")
+    rerun.add_argument("run", type=Path, help="a run's folder")
+    rerun.add_argument("overrides", nargs="*", metavar="SETTING=VALUE", help="as for train")
+    rerun.add_argument("--out", type=Path, required=True, metavar="NEW", help="the new folder")
 
     predict = commands.add_parser("predict", help="label image files with a saved model")
     export = commands.add_parser("export", help="write a saved model as ONNX")
@@ -111,6 +117,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(
             errors="backslashreplace"
         )  # A name must not end a run in any locale.
+    outlive_closed_pipes()
     with short_messages():
         if argv and argv[0] in ("train", "check"):
             from ovnni.cli.train import train

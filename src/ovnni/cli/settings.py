@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 from hydra.utils import get_object
@@ -16,14 +17,20 @@ from ovnni.data.splits.assembly import assemble
 from ovnni.devices.hardware import Hardware
 from ovnni.methods import METHODS
 from ovnni.networks.factory import with_defaults
+from ovnni.store.members import Store
 from ovnni.studies import STUDIES
 from ovnni.training.callbacks import read_callbacks
 from ovnni.workflows.experiment import Experiment
 
 NO_EFFECT_ON_RESULTS = (
-    *("seed", "paths.", "logger", "trainer.", "slurm.", "parallel", "bootstrap"),
+    *("seed", "paths.", "logger", "trainer.", "slurm.", "parallel", "bootstrap", "baseline"),
     *("dataset.root", "dataset.cache", "study.anomalies.data"),
 )
+CHECKS_FILE = "checks/files.sqlite"
+
+
+def read_store(settings: Mapping[str, Any]) -> Store:
+    return Store(Path(settings["paths"]["store"]).expanduser().resolve())
 
 
 def read_hardware(settings: Mapping[str, Any]) -> Hardware:
@@ -31,7 +38,7 @@ def read_hardware(settings: Mapping[str, Any]) -> Hardware:
     return _called(Hardware, options, "trainer")
 
 
-def read_experiment(settings: Mapping[str, Any]) -> Experiment:
+def read_experiment(settings: Mapping[str, Any], plan: DataPlan | None = None) -> Experiment:
     """The data comes last, so that a mistyped setting does not wait for it."""
     scaled, trunk = settings["temperature_scaling"], dict(settings["trunk"] or {})
     adapt = trunk.pop("adapt", None)
@@ -50,9 +57,9 @@ def read_experiment(settings: Mapping[str, Any]) -> Experiment:
         budget=settings.get("budget", "full"),
         **{
             name: settings[name]
-            for name in ("name", "seed", "keep", "bootstrap", "paper", "save_pictures")
+            for name in ("name", "seed", "keep", "bootstrap", "baseline", "paper", "save_pictures")
         },
-        plan=read_plan(settings["dataset"]),
+        plan=plan or read_plan(settings["dataset"]),
     )
 
 

@@ -6,38 +6,49 @@ import re
 import secrets
 import sys
 import time
+import traceback
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
+import yaml
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from ovnni.cli.failures import short_messages
-from ovnni.cli.known_settings import CONF, check_settings_are_used, nearest_setting
-from ovnni.core.errors import OvnniError, bullets, check_choice
-from ovnni.core.files import read_versioned_json
-from ovnni.core.output_kinds import RUN
+from ovnni.cli.failures import explain, short_messages
+from ovnni.cli.known_settings import (
+    CONF,
+    check_settings_are_used,
+    flattened,
+    nearest_setting,
+    setting_name,
+)
+from ovnni.cli.saved_config import STORED_NAME, with_saved_config
+from ovnni.core.errors import OvnniError, bullets, check_choice, printable
+from ovnni.core.files import path_text, read_versioned_json, write_json
+from ovnni.core.output_kinds import FAILURE_FILE, RUN
 from ovnni.core.outputs import Output
 from ovnni.core.process import importing, prepare_process
 
 MULTIRUN = ("-m", "--multirun")
-TEXT_SETTINGS = (
-    r"paths\.\w+|hydra\.(run|sweep)\.dir|dataset\.(root|outliers|classes|labels|held_out)"
-    r"|tuned|study\.anomalies\.sets"
-)
+UNSWEPT_PATHS = r"paths\.\w+|hydra\.(run|sweep)\.dir"
+SINGLE_PATHS = rf"{UNSWEPT_PATHS}|dataset\.(root|labels)|tuned"
+TEXT_SETTINGS = rf"{SINGLE_PATHS}|dataset\.(outliers|classes|held_out)|study\.anomalies\.sets"
 SUBMITIT_TIME = "hydra.launcher.timeout_min=${slurm.time}"
 """The launcher would end a job after an hour. What the user types comes later, and so wins."""
 
 
 def train(arguments: list[str], *, only_check: bool = False) -> None:
     prepare_process()
+    arguments = with_saved_config(_with_out_folder(arguments, only_check))
     _refuse_shadowed_configs(arguments)
     # The default output folder is named here, once, so that all of torchrun's ranks agree on it.
     stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}"
@@ -48,10 +59,14 @@ def train(arguments: list[str], *, only_check: bool = False) -> None:
         world = torchrun_world()
     stamp = world.from_first(lambda: stamp) if world else stamp
     os.environ |= {"OVNNI_STAMP": stamp, "HYDRA_FULL_ERROR": "1"}
-    arguments = _with_out_folder(arguments, only_check)
     sys.argv = ["ovnni check" if only_check else "ovnni train", *_for_hydra(arguments)]
+    typed = [argument for argument in sys.argv[1:] if _is_override(argument)]
+
+    def task(config: DictConfig) -> None:
+        job(config, typed)
+
     with _config_messages():
-        hydra.main(str(CONF), "config", version_base="1.3")(check_job if only_check else job)()
+        hydra.main(str(CONF), "config", version_base="1.3")(check_job if only_check else task)()
     if world:
         world.gather(None)  # No rank leaves while the first is still writing the results.
 
@@ -76,9 +91,13 @@ def _with_out_folder(arguments: list[str], only_check: bool) -> list[str]:
     return kept
 
 
+def _is_override(argument: str) -> bool:
+    return "=" in argument and argument[0] != "-"
+
+
 def _first_override(arguments: Sequence[str]) -> int:
     """Hydra wants all overrides in a row."""
-    overrides = (index for index, each in enumerate(arguments) if "=" in each and each[0] != "-")
+    overrides = (index for index, each in enumerate(arguments) if _is_override(each))
     return next(overrides, len(arguments))
 
 
@@ -102,13 +121,17 @@ def _with_quotes(argument: str, is_sweep: bool) -> str:
     if key == "dataset.group" and value not in ("", "null") and value[0] not in "'\"":
         return f"{key}={_quoted(value)}"
     is_text = re.fullmatch(TEXT_SETTINGS, key) and value not in ("", "null", "[]")
-    if not is_text or value[0] in "{'\"" or (is_sweep and "," in value):
+    if not is_text or value[0] in "'\"":
         return argument
-    if value[0] == "[" and set(value) & set("'\""):
+    if re.fullmatch(UNSWEPT_PATHS, key) or os.path.exists(os.path.expanduser(value)):  # noqa: PTH110, PTH111
+        return f"{key}={_quoted(value)}"
+    if is_sweep and "," in value:
         return argument
-    parts = [part.strip() for part in value[1:-1].split(",")] if value[0] == "[" else [value]
-    text = ",".join(map(_quoted, parts))
-    return f"{key}=[{text}]" if value[0] == "[" else f"{key}={text}"
+    if re.fullmatch(SINGLE_PATHS, key) or value[0] + value[-1] not in ("[]", "{}"):
+        return f"{key}={_quoted(value)}"
+    if value[0] == "{" or set(value) & set("'\""):
+        return argument
+    return f"{key}=[{','.join(_quoted(part.strip()) for part in value[1:-1].split(','))}]"
 
 
 def _refuse_shadowed_configs(arguments: list[str]) -> None:
@@ -147,13 +170,16 @@ def _config_message(error: Exception) -> str:
     return re.split(r"\n\s*(?:Config search path|See https|full_key)", str(error))[0].strip()
 
 
-def resolve(config: DictConfig, recipe: str, overrides: Sequence[str]) -> dict[str, Any]:
+def resolve(
+    config: DictConfig, recipe: str, overrides: Sequence[str], *, is_saved: bool = False
+) -> dict[str, Any]:
     """Plain settings, with the budget applied to those that exist and that the user did not type.
     Hydra cannot do that itself: a budget depends on the recipe that the experiment chose."""
     with open_dict(config):
         changes = config.pop("scale_down", {})
-    typed = {override.partition("=")[0].lstrip("+~") for override in overrides}
-    check_settings_are_used(cast(dict[str, Any], OmegaConf.to_container(config)), typed)
+    typed = set(map(setting_name, overrides))
+    unresolved = cast(dict[str, Any], OmegaConf.to_container(config))
+    check_settings_are_used(unresolved, typed, is_saved=is_saved)
     if "recipe.steps" in typed:
         typed.add("recipe.epochs")
     for key, value in {**changes.get("all", {}), **changes.get(recipe, {})}.items():
@@ -161,9 +187,14 @@ def resolve(config: DictConfig, recipe: str, overrides: Sequence[str]) -> dict[s
         node = OmegaConf.select(config, parent)
         if node and name in node and key not in typed:
             node[name] = value
-    if config.tuned:
+    if config.tuned and not OmegaConf.is_list(config.tuned):  # A saved config has them applied.
         _apply_tuned(config, Path(config.tuned).expanduser(), typed)
     return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+
+
+def job_settings(config: DictConfig, state: HydraConf) -> dict[str, Any]:
+    recipe, is_saved = state.runtime.choices.get("recipe", ""), state.job.config_name == STORED_NAME
+    return resolve(config, recipe, state.overrides.task, is_saved=is_saved)
 
 
 def _apply_tuned(config: DictConfig, path: Path, typed: Collection[str]) -> None:
@@ -191,18 +222,57 @@ def _apply_tuned(config: DictConfig, path: Path, typed: Collection[str]) -> None
             OmegaConf.update(config, key, value, force_add=True)
 
 
-def job(config: DictConfig) -> None:
+def job(config: DictConfig, typed: Sequence[str]) -> None:
     """May run in a launcher's own process, where nothing of `train` has happened."""
     prepare_process()
     state = HydraConfig.get()
-    sweep = Path(state.sweep.dir).name if state.mode == RunMode.MULTIRUN else None
     out = Path(state.runtime.output_dir)
-    if not sweep and out != Path.cwd():
+    if state.mode == RunMode.MULTIRUN:
+        overrides = OverridesParser.create().parse_overrides(list(typed))
+        fixed = {each.key_or_group for each in overrides if not each.is_sweep_override()}
+        swept = [each for each in state.overrides.task if setting_name(each) not in fixed]
+        with _recording_failure(out, swept), _config_messages():
+            _run(config, state, swept)
+        return
+    if out != Path.cwd():
         with suppress(OSError):
             out.rmdir()  # Hydra has just made it, but it is to appear only once the run is whole.
-    # A sweep's other jobs go on after an error, and Hydra says which one failed.
-    with nullcontext() if sweep else short_messages(), _config_messages():
-        _run(resolve(config, state.runtime.choices["recipe"], state.overrides.task), out, sweep)
+    with short_messages(), _config_messages():
+        _run(config, state, [])
+
+
+@contextmanager
+def _recording_failure(out: Path, swept: Sequence[str]) -> Iterator[None]:
+    """The sweep goes on, and its end names every job that left this file. Hydra itself would name
+    the first, and skip the report."""
+    from ovnni.devices.world import is_first_rank
+
+    try:
+        yield
+    except Exception as error:
+        is_expected = isinstance(error, OvnniError | OSError)
+        if not is_expected or os.environ.get("OVNNI_DEBUG"):
+            traceback.print_exc()
+        cause = explain(error) if is_expected else f"{type(error).__name__}: {error}"
+        failure = {"job": f"job {' '.join([out.name, *swept])}", "error": cause}
+        if is_first_rank():
+            print(printable(f"The {failure['job']} failed: {cause}"), file=sys.stderr)
+            texts = {name: path_text(text) for name, text in failure.items()}
+            write_json(out / FAILURE_FILE, {"format_version": 1, **texts})
+
+
+def _given_settings(state: HydraConf, swept: Sequence[str]) -> set[str]:
+    """Those that were typed, or are in the user's own experiment. Where the methods are chosen
+    anew, settings from before that choice may be meant for others."""
+    varied = set(map(setting_name, swept))
+    if varied & {"method", "experiment"}:
+        return varied
+    given = {setting_name(each) for each in state.overrides.task if not each.startswith("~")}
+    for source in state.runtime.config_sources:
+        file = Path(source.path, f"experiment/{state.runtime.choices.get('experiment')}.yaml")
+        if source.provider == "command-line" and "method" not in given and file.is_file():
+            given |= {key for key, _ in flattened(yaml.safe_load(file.read_bytes()) or {})}
+    return given
 
 
 def check_job(config: DictConfig) -> None:
@@ -211,38 +281,39 @@ def check_job(config: DictConfig) -> None:
 
     state = HydraConfig.get()
     with short_messages(), _config_messages():
-        settings = resolve(config, state.runtime.choices["recipe"], state.overrides.task)
-        Console().data_understood(read_experiment(settings).plan, in_full=True)
+        Console().data_understood(read_experiment(job_settings(config, state)).plan, in_full=True)
         print("\nThe data can be used.")
 
 
-def _run(settings: dict[str, Any], out: Path, sweep: str | None) -> None:
+def _run(config: DictConfig, state: HydraConf, swept: Sequence[str]) -> None:
+    settings, out = job_settings(config, state), Path(state.runtime.output_dir)
     with importing():
         from ovnni.workflows.train import run
-    from ovnni.cli.settings import read_experiment, read_hardware
+    from ovnni.cli.settings import CHECKS_FILE, read_experiment, read_hardware, read_store
     from ovnni.data.checks.memory import remembering_checks
-    from ovnni.devices.world import torchrun_world
+    from ovnni.devices.world import is_first_rank
     from ovnni.report.console import Console
     from ovnni.report.tracking import TrackedConsole
-    from ovnni.store.members import Store
     from ovnni.training.watcher import Watcher
 
-    hardware, store = (
-        read_hardware(settings),
-        Store(Path(settings["paths"]["store"]).expanduser().resolve()),
-    )
+    hardware, store = read_hardware(settings), read_store(settings)
     Output(out, RUN, [store.root])  # Before the data, which may take long to read.
-    with remembering_checks(store.root / "checks/files.sqlite"):
-        experiment = replace(read_experiment(settings), config_text=OmegaConf.to_yaml(settings))
-    if (world := torchrun_world()) and world.rank:
+    with remembering_checks(store.root / CHECKS_FILE):
+        experiment = replace(
+            read_experiment(settings),
+            config_text=OmegaConf.to_yaml(settings),
+            given_settings=_given_settings(state, swept),
+        )
+    if not is_first_rank():
         run(experiment, out, store, hardware, Watcher())
         return
 
     is_slow = hardware.kind == "cpu" and experiment.budget == "full"
     advice = "This recipe is meant for a GPU; +budget=laptop suits a CPU." if is_slow else ""
-    console = (
-        TrackedConsole(advice, settings, out, sweep) if settings["logger"] else Console(advice)
-    )
+    console = Console(advice)
+    if settings["logger"]:
+        sweep = Path(state.sweep.dir).name if state.mode == RunMode.MULTIRUN else None
+        console = TrackedConsole(advice, settings, out, sweep, swept)
     with console:
         conditions = f"{experiment.budget} budget, seed {experiment.seed}, {hardware.kind}"
         console.note(f"{experiment.name} on {experiment.plan.name}: {conditions}")

@@ -31,7 +31,11 @@ def fitting_name(stem: str, ending: str) -> str:
 
 def path_text(path: object) -> str:
     """A path as it is spelled on disk, so that it opens. Bytes that are no UTF-8 are escaped."""
-    return os.fsencode(str(path)).decode(errors="backslashreplace")
+    try:
+        content = os.fsencode(str(path))
+    except UnicodeEncodeError:  # It is text already, and the system's names are ASCII.
+        content = str(path).encode(errors="surrogateescape")
+    return content.decode(errors="backslashreplace")
 
 
 @contextmanager

@@ -31,6 +31,8 @@ class OutputKind:
     """Entries that rule a folder out, and what they show it to hold."""
     set_aside: Sequence[str] = ()
     """The entries of a run. They are too costly to replace, so a rerun moves them away together."""
+    has_jobs: bool = False
+    """Its subfolders with runs in them are set aside too."""
     needs_empty_folder: bool = False
 
 
@@ -86,7 +88,20 @@ SUGGESTIONS = OutputKind(
     ),
 )
 TUNED = _single_file("tuned", "tuned.json", rb'\A\{\s*"format_version": 1,\s*"held_out"')
-SWEEP_CONFIG = _single_file("sweep", "multirun.yaml", rb"\Ahydra:")
+
+STARTED_SWEEP = Signature("multirun.yaml", rb"\Ahydra:")
+FAILURE_FILE = "failure.json"
+"""What a sweep's job leaves in place of a run."""
+SWEEP = OutputKind(
+    "report",
+    STARTED_SWEEP.file,
+    barred_by=_A_MODEL | {"run.json": "a single run"},
+    set_aside=(
+        *(STARTED_SWEEP.file, ".submitit", "tuned.json"),
+        *("report.html", "tables.md", "tables.tex", "figures"),
+    ),
+    has_jobs=True,
+)
 
 _ONNX_METADATA_KEY = rb"\n\rpreprocessing\x12"
 

@@ -22,7 +22,7 @@ from ovnni.core.drafts import (
 )
 from ovnni.core.errors import OvnniError, printable
 from ovnni.core.manifest import file_digest, read_manifest, write_manifest
-from ovnni.core.output_kinds import FINISHED_RUN, OutputKind, Signature
+from ovnni.core.output_kinds import FAILURE_FILE, FINISHED_RUN, STARTED_SWEEP, OutputKind, Signature
 
 LOG_FOLDERS = {"wandb", "slurm", ".hydra"}
 """They are written while a run is under way, and may hold open files, so they never move."""
@@ -71,7 +71,7 @@ class Output:
             yield workspace.draft
             workspace.finished_flag.touch()
             try:
-                record_outputs(workspace.draft, self.kind)
+                _record_outputs(workspace.draft, self.kind)
                 self._publish(workspace, note)
             except (OSError, OvnniError) as error:
                 raise OvnniError(
@@ -106,6 +106,8 @@ class Output:
                 raise OvnniError(f"{self.folder} has {name}, so it holds {content}. {OWN_FOLDER}")
         if self.kind.needs_empty_folder and self._entries():
             raise OvnniError(f"{self.folder} exists already. Name a new folder.")
+        if self.kind.has_jobs:
+            return self._earlier_sweep()
         return self._earlier_run() if self.kind.set_aside else self._earlier_files()
 
     def _entries(self) -> list[Path]:
@@ -119,6 +121,12 @@ class Output:
                 if entry.name in self.kind.set_aside or (entry.is_dir() and not is_ours):
                     raise OvnniError(f"{entry} is not from a finished run of ovnni. {OWN_FOLDER}")
         return _Earlier([], [entry for entry in entries if entry.name in self.kind.set_aside])
+
+    def _earlier_sweep(self) -> _Earlier:
+        entries = [e for e in self._entries() if e.name in self.kind.set_aside or _is_job(e)]
+        if entries and not self._shows(STARTED_SWEEP):
+            raise OvnniError(f"{entries[0]} is not from a sweep of ovnni. {OWN_FOLDER}")
+        return _Earlier([], entries)
 
     def _earlier_files(self) -> _Earlier:
         recorded, earlier = read_manifest(self._manifest), _Earlier([], [])
@@ -160,7 +168,7 @@ class Output:
             move_all([*self._departures(earlier, workspace, aside), *self._arrivals(workspace)])
             self._remove_emptied_folders([*earlier.to_delete, *earlier.to_set_aside])
         if earlier.to_set_aside:
-            what = "run" if self.kind.set_aside else "output"
+            what = "sweep" if self.kind.has_jobs else "run" if self.kind.set_aside else "output"
             note(f"The earlier {what} in {self.folder.name} is now in {aside}.")
 
     def _aside_folder(self) -> Path:
@@ -197,7 +205,16 @@ class Output:
                 folder.rmdir()
 
 
-def record_outputs(folder: Path, kind: OutputKind) -> None:
+def _is_job(entry: Path) -> bool:
+    """Hydra numbers them, unless hydra.sweep.subdir says otherwise."""
+    if not entry.is_dir() or is_set_aside(Path(entry.name)):
+        return False
+    return entry.name.isdecimal() or any(
+        any(entry.rglob(name)) for name in (FINISHED_RUN.file, FAILURE_FILE)
+    )
+
+
+def _record_outputs(folder: Path, kind: OutputKind) -> None:
     """Notes the folder's files of this kind as ovnni's own."""
     if files := [path for pattern in kind.files for path in folder.glob(pattern) if path.is_file()]:
         write_manifest(manifest_path(folder, kind), files)

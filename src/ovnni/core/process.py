@@ -1,12 +1,14 @@
 """Settings of the whole process."""
 
 import gc
+import io
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 @contextmanager
@@ -29,12 +31,32 @@ def quiet_libraries() -> None:
         logging.disable(logging.WARNING)
 
 
+class _Pipe(io.FileIO):
+    def write(self, content: Any) -> int:
+        try:
+            return super().write(content)
+        except BrokenPipeError:
+            return len(content)
+
+
+def outlive_closed_pipes() -> None:
+    """A command's work is its files, so it goes on when `head` or a pager stops reading."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream and stream is getattr(sys, f"__{name}__") and not stream.isatty():
+            stream.flush()
+            pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+            text = io.TextIOWrapper(pipe, stream.encoding, stream.errors, line_buffering=True)
+            setattr(sys, name, text)
+
+
 def prepare_process() -> None:
     """For a process that is ours alone: the command, a rank, or a Slurm job."""
     with importing():
         import torch
 
     quiet_libraries()
+    outlive_closed_pipes()
     # Threads inherit this when they start, so it has to come before the first parallel operation.
     torch.set_flush_denormal(True)
     torch.zeros(2**20).add_(1)

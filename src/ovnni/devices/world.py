@@ -79,6 +79,11 @@ class World:
             distributed.destroy_process_group()
 
 
+def is_first_rank() -> bool:
+    """Of a launch by torchrun, in which every rank runs the whole command."""
+    return not (torchrun_world() or World()).rank
+
+
 @cache
 def torchrun_world() -> World | None:
     """Joined once, and kept for all the runs of a sweep."""

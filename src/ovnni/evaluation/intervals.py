@@ -1,4 +1,4 @@
-"""95% percentile-bootstrap intervals over groups of images, and paired differences from MCP."""
+"""95% percentile-bootstrap intervals over groups of images, and paired differences."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import isnan
@@ -12,7 +12,7 @@ from ovnni.data.plan import DataPlan
 from ovnni.evaluation.records import Evaluation, totaller
 from ovnni.metrics.scoreboard import Values, summarise
 
-BASELINE = "mcp"
+DEFAULT_BASELINE = "mcp"
 
 
 class Result(NamedTuple):
@@ -31,9 +31,9 @@ class Result(NamedTuple):
 
 
 def with_intervals(
-    evaluations: Mapping[str, Evaluation], plan: DataPlan, replicates: int
+    evaluations: Mapping[str, Evaluation], plan: DataPlan, replicates: int, baseline: str
 ) -> tuple[list[Result], list[Result]]:
-    """The results, and each method's difference from MCP on the same resamples."""
+    """The results, and each method's difference from the baseline on the same resamples."""
     errors = {name: _errors(evaluations[name], plan, replicates) for name in evaluations}
     values = {name: _with_means(evaluations[name].values, plan) for name in evaluations}
     results, differences = [], []
@@ -43,9 +43,9 @@ def with_intervals(
             low, high = _interval(value, errors[name][:, column])
             most = np.inf if metric in ("nll", "brier") else 1.0
             results.append(Result(name, *key, value, max(low, 0.0), min(high, most)))
-            if BASELINE in evaluations and name != BASELINE:
-                gap = value - values[BASELINE][key]
-                paired = errors[name][:, column] - errors[BASELINE][:, column]
+            if baseline in evaluations and name != baseline:
+                gap = value - values[baseline][key]
+                paired = errors[name][:, column] - errors[baseline][:, column]
                 differences.append(Result(name, *key, gap, *_interval(gap, paired)))
     return results, differences
 

@@ -1,11 +1,13 @@
 """A result as the text of a table's cell."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import isnan
 from statistics import fmean, stdev
 
 from ovnni.evaluation.intervals import Result
-from ovnni.report.run_record import RunRecord
+from ovnni.report.markup import Table
+from ovnni.report.run_record import RunRecord, chance_note
 
 
 def number(value: float, metric: str, sign: str = "") -> str:
@@ -27,6 +29,23 @@ def over_seeds(rows: Sequence[Result], sign: str = "") -> str:
     if any(map(isnan, values)):
         return "undefined"
     return f"{number(fmean(values), metric, sign)} ± {number(stdev(values), metric)}"
+
+
+def marked(method: str, runs: Sequence[RunRecord]) -> str:
+    return f"{method} †" if any(method in run.at_chance for run in runs) else method
+
+
+def with_marks(tables: Sequence[Table], runs: Sequence[RunRecord]) -> list[Table]:
+    """Marks the rows that rest on a member at chance, and names it in the caption."""
+    if not (note := chance_note(runs)):
+        return list(tables)
+    marked_tables = []
+    for table in tables:
+        rows = table.rows
+        if table.header[0] == "Method":
+            rows = [[marked(method, runs), *cells] for method, *cells in rows]
+        marked_tables.append(replace(table, rows=rows, caption=f"{table.caption} † {note}"))
+    return marked_tables
 
 
 def rows_of(runs: Sequence[RunRecord], *key: str) -> list[Result]:

@@ -13,6 +13,7 @@ from ovnni.core.errors import bullets, printable
 from ovnni.core.member import Member
 from ovnni.core.progress import progress_bar
 from ovnni.data.plan import DataPlan
+from ovnni.report.cells import with_marks
 from ovnni.report.census import census_table
 from ovnni.report.markup import Table
 from ovnni.report.run_record import RunRecord
@@ -76,7 +77,7 @@ class Console(Watcher):
             self.note(
                 "\n".join([*lines, "Measured:", *(f"  {fact}" for fact in record.verdict["facts"])])
             )
-        for table in [*headline(record), *study_tables([record])]:
+        for table in [*headline(record), *with_marks(study_tables([record]), [record])]:
             print_table(table)
         for line in record.caveats:
             self.note(line)

@@ -10,7 +10,7 @@ import wandb_workspaces.workspaces as workspaces
 from ovnni.core.errors import OvnniError
 from ovnni.report.run_record import RunRecord
 from ovnni.report.tables import LABELS
-from ovnni.report.tracking import figure_key, result_key
+from ovnni.report.tracking import LEARNING_RATE, figure_key, result_key
 
 SHOWN = ("accuracy", "ece", "auroc", "aupr", "fpr95", "ece_pooled")
 
@@ -22,6 +22,8 @@ def workspace(run: RunRecord, entity: str, project: str) -> workspaces.Workspace
             key = result_key(row.method, row.metric, row.outlier_set)
             keys.setdefault((row.metric, row.outlier_set), []).append(key)
     curves = dict.fromkeys(curve for member in run.members for curve in member["curves"])
+    if curves:
+        curves[LEARNING_RATE] = None
     sections: dict[str, list[Any]] = {
         "Comparison": [
             panels.BarPlot(title=f"{LABELS[metric]} {outlier_set}".strip(), metrics=listed)

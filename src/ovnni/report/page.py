@@ -10,13 +10,13 @@ from typing import Any
 from ovnni.core.digests import digest
 from ovnni.core.drafts import is_set_aside
 from ovnni.core.errors import OvnniError
-from ovnni.core.files import write_text
-from ovnni.core.output_kinds import REPORT
+from ovnni.core.files import read_versioned_json, write_text
+from ovnni.core.output_kinds import FAILURE_FILE, REPORT
 from ovnni.core.outputs import Output
 from ovnni.report.markup import Table
-from ovnni.report.run_record import RunRecord
+from ovnni.report.run_record import RunRecord, chance_note
 from ovnni.report.style import Figures
-from ovnni.report.sweep import draw_sweeps, sweep_table
+from ovnni.report.sweep import draw_sweeps, failures_table, sweep_table
 from ovnni.report.tables import all_tables
 from ovnni.report.templates import TEMPLATES
 from ovnni.tasks.colours import class_colours
@@ -40,13 +40,21 @@ class Section:
         return list(zip(classes, codes, strict=True))
 
 
+def _found(folder: Path, name: str) -> list[Path]:
+    return [p for p in sorted(folder.rglob(name)) if not is_set_aside(p.relative_to(folder))]
+
+
+def find_failures(folders: Sequence[Path]) -> dict[str, str]:
+    """The errors of sweeps' jobs, but for those that have been run again in their place."""
+    paths = [path for folder in folders for path in _found(folder, FAILURE_FILE)]
+    failures = [read_versioned_json(p, 1) for p in paths if not p.with_name("run.json").exists()]
+    return {failure["job"]: failure["error"] for failure in failures}
+
+
 def find_runs(folders: Sequence[Path]) -> dict[Path, RunRecord]:
     runs: dict[Path, RunRecord] = {}
     for folder in folders:
-        paths = [
-            p for p in sorted(folder.rglob("run.json")) if not is_set_aside(p.relative_to(folder))
-        ]
-        if not paths:
+        if not (paths := _found(folder, "run.json")):
             raise OvnniError(f"There is no finished run in {folder}: it holds no run.json.")
         runs |= {path.parent.resolve(): RunRecord.load(path.parent) for path in paths}
     return runs
@@ -56,8 +64,7 @@ def seed_groups(runs: Mapping[Path, RunRecord]) -> dict[str, dict[Path, RunRecor
     """Runs with equal settings, under a title. A seed that was run twice counts once."""
     groups: dict[str, dict[int, Path]] = {}
     for folder, run in runs.items():
-        # A setting that is off equals one that the run's version did not have.
-        in_use = {key: value for key, value in run.settings.items() if value}
+        in_use = _compared_settings(run, runs.values())
         groups.setdefault(digest(run.name, in_use), {})[run.seed] = folder
     titled: dict[str, dict[Path, RunRecord]] = {}
     for by_seed in groups.values():
@@ -67,35 +74,56 @@ def seed_groups(runs: Mapping[Path, RunRecord]) -> dict[str, dict[Path, RunRecor
     return titled
 
 
+def _compared_settings(run: RunRecord, others: Iterable[RunRecord]) -> dict[str, Any]:
+    """A setting that is off equals one that another run's version did not have, unless the runs
+    have it off in several ways, such as 0 and null. A method without settings is not off."""
+
+    def is_off(key: str, value: Any) -> bool:
+        if value or (value == {} and key.startswith(("method.", "study."))):
+            return False
+        values = (other.settings.get(key, value) for other in others)
+        return all(other == value for other in values if not other)
+
+    others = [other for other in others if other.name == run.name]
+    return {key: value for key, value in run.settings.items() if not is_off(key, value)}
+
+
 def _title(run: RunRecord, others: Iterable[RunRecord]) -> str:
     """Its name, and the settings that tell it from its namesakes."""
     namesakes = [other.settings for other in others if other.name == run.name]
+    compared = _compared_settings(run, others)
     differing = [
-        f"{key}={value}"
+        f"{key}={'null' if value is None else value}"
         for key, value in run.settings.items()
-        if any((other.get(key) or None) != (value or None) for other in namesakes)
+        if any(other[key] != value if key in other else key in compared for other in namesakes)
     ]
     readable = [text for text in differing if not text.startswith(("data=", "networks="))]
     return " ".join([run.name, *(readable or differing)[:6]])
 
 
-def publish_report(runs: Mapping[Path, RunRecord], out: Path) -> list[Section]:
+def publish_report(
+    runs: Mapping[Path, RunRecord], out: Path, failures: Mapping[str, str] | None = None
+) -> list[Section]:
     with Output(out, REPORT).writing() as draft:
-        return write_report(runs, draft)
+        return write_report(runs, draft, failures)
 
 
-def write_report(runs: Mapping[Path, RunRecord], out: Path) -> list[Section]:
+def write_report(
+    runs: Mapping[Path, RunRecord], out: Path, failures: Mapping[str, str] | None = None
+) -> list[Section]:
     """`out` is a draft of a report or of a run."""
     groups, sections = seed_groups(runs), []
-    if len(groups) > 1:
+    if len(groups) > 1 or failures:
         drawn = Figures(out / "figures")
         records = {title: list(group.values()) for title, group in groups.items()}
         draw_sweeps(drawn, list(records.values()))
         figures = _embedded(drawn.folder, drawn.captions)
-        sections.append(Section("Across settings", sweep_table(records), figures))
+        overview = [*sweep_table(records), *failures_table(failures or {})]
+        sections.append(Section("Across settings", overview, figures))
     for title, group in groups.items():
         folder, first = next(iter(group.items()))
         which = f" Seed {first.seed}." if len(group) > 1 else ""
+        which = f"{which} {chance_note([first])}".rstrip()
         captions = {name: caption + which for name, caption in first.figures.items()}
         seeds = list(group.values())
         figures, saved = _embedded(folder / "figures", captions), folder / GALLERIES_FILE

@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,13 +20,15 @@ from ovnni.core.member import Member
 from ovnni.core.recommendation import recommended
 from ovnni.core.spreadsheet import csv_rows
 from ovnni.data.plan import DataPlan
-from ovnni.evaluation.intervals import Result
+from ovnni.evaluation.intervals import DEFAULT_BASELINE, Result
 from ovnni.metrics import Undefined
 from ovnni.store.members import Store, read_info
 from ovnni.tasks import TASKS
 
 RUN_FORMAT = 3
 PACKAGES = ("ovnni", "torch", "torchvision", "lightning", "torchmetrics", "timm", "numpy")
+MOST_NAMED = 8
+"""Of a method's members at chance, in a caption."""
 ABLATION = "ABLATION: one-vs-all members were trained with held-out and void pixels as negatives."
 
 
@@ -58,6 +61,14 @@ class RunRecord:
     """By dotted name, all that affects the results but the seed. Equal settings pool over seeds."""
     results: list[Result] = field(default_factory=list)
     differences: list[Result] = field(default_factory=list)
+    baseline: str = DEFAULT_BASELINE
+    """The method that the differences are from."""
+    at_chance: dict[str, list[str]] = field(default_factory=dict)
+    """For each method that has any, the members that training left no better than guessing."""
+    held_back_digest: str = ""
+    """Of the validation and calibration data, which `settings["data"]` leaves out."""
+    working_directory: str = ""
+    """Where the relative paths in config.yaml start."""
     costs: dict[str, Cost] = field(default_factory=dict)
     members: list[dict[str, Any]] = field(default_factory=list)
     figures: dict[str, str] = field(default_factory=dict)
@@ -78,6 +89,8 @@ class RunRecord:
     outlier_families: list[str] = field(default_factory=list)
     """Names under which the results have means over several outlier sets."""
     notes: list[str] = field(default_factory=list)
+    code: dict[str, str] = field(default_factory=dict)
+    """The user's own modules that the run used: name -> digest of the source."""
     seconds: dict[str, float] = field(default_factory=dict)
     device: str = ""
     versions: dict[str, str] = field(
@@ -93,6 +106,8 @@ class RunRecord:
         splits = plan.splits
         splits |= {f"outliers ({name})": split for name, split in plan.outliers.items()}
         cpu = f"{device.type}, {torch.get_num_threads()} thread(s)"
+        size = None if plan.is_points else plan.preprocessing.size
+        held_back = [split for split in (plan.validation, plan.calibration) if len(split)]
         return cls(
             dataset=plan.name,
             classes=list(plan.classes),
@@ -105,6 +120,7 @@ class RunRecord:
             is_development=plan.settings.development,
             images={name: len(split) for name, split in splits.items()},
             notes=list(plan.notes),
+            held_back_digest=digest([split.digest(size) for split in held_back]),
             leads_with_verdict=plan.policy.is_reviewed,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
             settings={**fields.pop("settings"), "data": plan.digest},
@@ -167,6 +183,11 @@ class RunRecord:
             if isinstance(row.value, Undefined):
                 reasons.setdefault(row.value.reason, {})[row.metric] = None
         lines = [f"Undefined because {why}: {', '.join(names)}." for why, names in reasons.items()]
+        if self.at_chance:
+            lines.append(
+                f"Warning: {chance_note([self])} A loss that blew up needs a lower "
+                "recipe.learning_rate or init.sigma; one that hardly fell, more recipe.epochs."
+            )
         if self.costs and not self.outlier_sets:
             lines.append(
                 "Outlier detection was not measured, since there are no outliers to score: see "
@@ -193,6 +214,9 @@ class RunRecord:
                         write([method, "", "ablation_unlabelled_negative", 1, "", ""])
                 for method in self.tuned:
                     write([method, "", "tuned_on_development_outliers", 1, "", ""])
+                for method, members in self.at_chance.items():
+                    for member in members:
+                        write([method, "", f"member_at_chance: {member}", 1, "", ""])
         columns = ["class", "count", "recall", "iou", "kept"]
         with csv_rows(folder / "classes.csv", ["method", *columns]) as write:
             for method, classes in self.by_class.items():
@@ -221,13 +245,30 @@ class RunRecord:
             raise OvnniError(f"{folder / 'run.json'} is damaged: {error}") from error
 
 
+def chance_note(runs: Sequence[RunRecord]) -> str:
+    """Names the members that ended at chance, with the methods that rest on them."""
+    parts = []
+    for run in runs:
+        methods = defaultdict(list)
+        for method, members in run.at_chance.items():
+            more = f" and {len(members) - MOST_NAMED} more" if members[MOST_NAMED:] else ""
+            methods[", ".join(members[:MOST_NAMED]) + more].append(method)
+        seed = f" at seed {run.seed}" if len(runs) > 1 else ""
+        parts += [f"{members}{seed} (in {', '.join(names)})" for members, names in methods.items()]
+    return f"These members ended at chance: {'; '.join(parts)}." if parts else ""
+
+
+def current_loader(target: str) -> str:
+    """The loaders have moved since 0.1.0."""
+    return re.sub(r"^ovnni\.data\.(?!formats\.)", "ovnni.data.formats.", target)
+
+
 def _migrate_from_version_1(content: dict[str, Any]) -> None:
-    """The loaders have moved. Under their new names, old and new runs pool over seeds."""
+    """Under the loaders' new names, old and new runs pool over seeds."""
     settings = content["settings"]
     content["recommended"] = recommended(content["costs"])
     if "dataset._target_" in settings:
-        target = settings["dataset._target_"]
-        settings["dataset._target_"] = re.sub(r"^ovnni\.data\.", "ovnni.data.formats.", target)
+        settings["dataset._target_"] = current_loader(settings["dataset._target_"])
 
 
 def _migrate_from_version_2(content: dict[str, Any]) -> None:

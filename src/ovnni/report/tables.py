@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, median
 
 from ovnni.evaluation.intervals import Result
-from ovnni.report.cells import number, over_seeds, rows_of
+from ovnni.report.cells import number, over_seeds, rows_of, with_marks
 from ovnni.report.markup import Table
 from ovnni.report.papers import PAPERS
 from ovnni.report.run_record import RunRecord
@@ -70,49 +70,61 @@ def headline(run: RunRecord) -> list[Table]:
     metrics = ["accuracy", "miou", "ece", "auroc", "aupr", "fpr95", "ece_pooled"]
     if not run.outlier_sets:
         metrics.append("known_kept")
-    return _grid("Results", f"In %. {run.conditions} Seed {run.seed}.", run, metrics, cell)
+    caption = f"In %. {run.conditions} Seed {run.seed}."
+    return with_marks(_grid("Results", caption, run, metrics, cell), [run])
 
 
-def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
-    first, seeds = runs[0], ", ".join(str(run.seed) for run in runs)
+def _context(runs: Sequence[RunRecord]) -> str:
+    seeds = ", ".join(str(run.seed) for run in runs)
     spread = (
         f"Mean ± sample deviation over seeds {seeds}."
         if len(runs) > 1
         else f"Seed {seeds}; in brackets, the 95% interval over resampled test images or groups."
     )
-    context = f"{spread} {first.conditions}"
+    return f"{spread} {runs[0].conditions}"
+
+
+def _differences(runs: Sequence[RunRecord], baseline: str) -> list[Table]:
+    """Over those of the runs that have this baseline."""
+    runs = [run for run in runs if run.baseline == baseline]
     gaps: dict[tuple[str, ...], list[Result]] = defaultdict(list)
     for row in (row for run in runs for row in run.differences):
         gaps[row.method, row.metric, row.outlier_set].append(row)
-
-    def result(*key: str) -> str:
-        return over_seeds(rows_of(runs, *key))
 
     def difference(*key: str) -> str:
         rows = gaps[key]
         is_clear = rows and (all(r.low > 0 for r in rows) or all(r.high < 0 for r in rows))
         return f"{over_seeds(rows, '+')} *" if is_clear else over_seeds(rows, "+")
 
-    def table(title: str, about: str, metrics: str, cell: Cell = result) -> list[Table]:
-        return _grid(title, f"{about} {context}", first, metrics.split(), cell)
+    title = f"Difference from {'MCP' if baseline == 'mcp' else baseline}"
+    caption = (
+        "In points, paired on the same images. * marks a 95% interval that excludes zero in every "
+        f"run. {_context(runs)}"
+    )
+    metrics = ["accuracy", "auroc", "aupr", "fpr95", "ece_pooled"]
+    return _grid(title, caption, runs[0], metrics, difference)
+
+
+def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
+    first, baselines = runs[0], dict.fromkeys(run.baseline for run in runs)
+
+    def result(*key: str) -> str:
+        return over_seeds(rows_of(runs, *key))
+
+    def table(title: str, about: str, metrics: str) -> list[Table]:
+        return _grid(title, f"{about} {_context(runs)}", first, metrics.split(), result)
 
     promise = TASKS[first.task].promise
     images = first.threshold_images or first.images["calibration"]
     chosen = f"{images:,} images to keep {first.keep:.1%}"
-    return [
+    tables = [
         *table(
             "Outlier detection",
             "In %. Outliers are the positives. 'Accepted at 95' is the share of outliers "
             "accepted when 95% of known data is kept.",
             "auroc aupr fpr95 outliers_accepted_at_95 outliers_accepted_at_98",
         ),
-        *table(
-            "Difference from MCP",
-            "In points, paired on the same images. * marks a 95% interval that "
-            "excludes zero in every run.",
-            "accuracy auroc aupr fpr95 ece_pooled",
-            difference,
-        ),
+        *(each for baseline in baselines for each in _differences(runs, baseline)),
         *table("Known classes", "In %, but for NLL and Brier.", "accuracy miou ece nll brier aurc"),
         *table(
             "The saved threshold on the test data",
@@ -140,6 +152,7 @@ def all_tables(runs: Sequence[RunRecord]) -> list[Table]:
         *_costs(runs),
         *_beside_paper(runs),
     ]
+    return with_marks(tables, runs)
 
 
 def _classes(run: RunRecord) -> list[Table]:

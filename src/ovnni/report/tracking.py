@@ -1,6 +1,7 @@
 """Weights & Biases: members' curves as they train, then the results, tables and figures."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import isnan
 from pathlib import Path
@@ -10,12 +11,16 @@ import requests
 import safetensors.numpy
 
 from ovnni.core.errors import OvnniError, check_choice
+from ovnni.core.member import Member
 from ovnni.evaluation.intervals import Result
 from ovnni.report.console import Console
 from ovnni.report.panels import PANEL_ARRAYS
 from ovnni.report.run_record import RunRecord
 from ovnni.report.tables import headline
-from ovnni.training.plan import Job
+from ovnni.training.optimisers import rate_factor
+from ovnni.training.plan import Job, TrainingPlan
+
+LEARNING_RATE = "learning_rate"
 
 
 def result_key(method: str, metric: str, outlier_set: str = "") -> str:
@@ -28,10 +33,17 @@ def figure_key(file_name: str) -> str:
 
 class TrackedConsole(Console):
     def __init__(
-        self, slow_run_advice: str, config: Mapping[str, Any], out: Path, sweep: str | None
+        self,
+        slow_run_advice: str,
+        config: Mapping[str, Any],
+        out: Path,
+        sweep: str | None,
+        swept: Sequence[str],
     ) -> None:
         super().__init__(slow_run_advice)
         self.config, self.out, self.sweep = config, out, sweep
+        self.name = " ".join([config["name"], *swept]) if swept else f"{config['name']}-{out.name}"
+        self.members: dict[str, Member] = {}
         self.logged: set[tuple[str, int]] = set()
 
     def __enter__(self) -> Self:
@@ -50,7 +62,7 @@ class TrackedConsole(Console):
                 project=logger["project"],
                 entity=logger["entity"],
                 group=logger["group"] or self.sweep,
-                name=f"{self.config['name']}-{self.out.name}",
+                name=self.name,
                 config=dict(self.config),
                 dir=self.out,
                 mode=mode,
@@ -61,7 +73,7 @@ class TrackedConsole(Console):
                 f"W&B did not start: {error} logger.mode=offline needs no account."
             ) from error
         # Members train one after another, so curves run along their epoch, not W&B's own step.
-        for curve in ("train_loss", "validation_loss"):
+        for curve in ("train_loss", "validation_loss", LEARNING_RATE):
             self.run.define_metric(f"{curve}/*", step_metric="epoch")
         return self
 
@@ -74,22 +86,30 @@ class TrackedConsole(Console):
         self.run.finish(exit_code=int(error[0] is not None))  # Or a sweep's next run would join it.
         self.note(f"W&B: {where}")
 
+    def planned(self, plan: TrainingPlan) -> None:
+        super().planned(plan)
+        self.members = {member.key: member for member in [*plan.to_train, *plan.reused]}
+
     def epoch_ended(self, job: Job, epoch: int, losses: Mapping[str, Sequence[float]]) -> None:
+        """Namesakes wait for the end, where they are numbered in an order that reuse does not
+        change."""
+        names = Counter(member.name for member in self.members.values())
         for index, member in enumerate(job.members):
-            self._log_epoch(
-                member.name, member.key, epoch, {k: v[index] for k, v in losses.items()}
-            )
+            if names[member.name] == 1:
+                own = {curve: values[index] for curve, values in losses.items()}
+                self._log_epoch(member.name, member.key, epoch, own)
 
     def finished(self, record: RunRecord) -> None:
         import wandb
 
         super().finished(record)
+        seen: Counter[str] = Counter()
         for member in record.members:  # Those that were reused, resumed, or trained elsewhere.
-            curves = member["curves"]
+            curves, name = member["curves"], member["name"]
+            seen[name] += 1
+            name += f" ({seen[name]})" if seen[name] > 1 else ""
             for epoch, values in enumerate(zip(*curves.values(), strict=True), start=1):
-                self._log_epoch(
-                    member["name"], member["key"], epoch, dict(zip(curves, values, strict=True))
-                )
+                self._log_epoch(name, member["key"], epoch, dict(zip(curves, values, strict=True)))
         logged: dict[str, Any] = {
             result_key(row.method, row.metric, row.outlier_set): row.value
             for row in record.results
@@ -124,6 +144,7 @@ class TrackedConsole(Console):
     def _log_epoch(self, name: str, key: str, epoch: int, losses: Mapping[str, float]) -> None:
         if (key, epoch) not in self.logged:
             self.logged.add((key, epoch))
-            self.run.log(
-                {"epoch": epoch, **{f"{c}/{name} {key[:4]}": v for c, v in losses.items()}}
-            )
+            member = self.members[key]
+            factor = rate_factor(member.recipe.schedule, (epoch - 1) / member.epochs)
+            values = {**losses, LEARNING_RATE: factor * member.recipe.learning_rate}
+            self.run.log({"epoch": epoch, **{f"{curve}/{name}": v for curve, v in values.items()}})

@@ -1,19 +1,23 @@
-"""Listing the store, and pruning it."""
+"""Listing the store, and pruning what no running job needs."""
 
+import secrets
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import Timeout
 
 from ovnni.core.errors import OvnniError
-from ovnni.core.files import PARTIAL
+from ovnni.core.files import PARTIAL, write_text
+from ovnni.core.member import Member
 from ovnni.store.members import DamagedEntryError, Store, read_entry
 
 ABANDONED_DAYS = 1 / 24
 """A half-written file that nothing has touched for this long has lost its writer."""
+CLAIMS_LOCK = "claims"
+"""Held while pruning, so that no run claims a member between its check and its removal."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,39 @@ def _item(path: Path, kind: str) -> Item:
     )
 
 
+@contextmanager
+def in_use(store: Store, members: Iterable[Member]) -> Iterator[None]:
+    """Keeps `prune` from these members and from cached features. A claim counts for as long as
+    its lock is held, so it ends with a killed process."""
+    claim = store.root / "locks" / f"run-{secrets.token_hex(8)}.claim"
+    with ExitStack() as held:
+        with suppress(OSError), store.locked([CLAIMS_LOCK]):  # A read-only store does without.
+            held.callback(_remove_claim, claim)
+            held.enter_context(store.locked([claim.stem]))
+            write_text(claim, "\n".join(member.key for member in members))
+        yield
+
+
+def _remove_claim(claim: Path) -> None:
+    for path in (claim, claim.with_suffix(".lock")):
+        with suppress(OSError):
+            path.unlink()
+
+
+def _claimed_keys(store: Store) -> set[str]:
+    keys: set[str] = set()
+    for claim in store.files("locks", "*.claim"):
+        try:
+            with store.locked([claim.stem], wait=False):
+                pass
+        except Timeout:
+            with suppress(FileNotFoundError):  # Its run has just ended.
+                keys.update(claim.read_text().split())
+        else:
+            _remove_claim(claim)
+    return keys
+
+
 def prune(
     store: Store,
     items: Sequence[Item],
@@ -72,7 +109,7 @@ def prune(
     dry_run: bool,
 ) -> list[Item]:
     """Removes what matches every filter given or, with none, only what is of no use to anyone.
-    What a running job holds stays."""
+    What a running job writes or has claimed stays."""
     if features and dataset:
         raise OvnniError(
             "Cached features belong to images, not to a data set. Prune them by age or key."
@@ -97,10 +134,15 @@ def prune(
         return all(matches) if matches else is_abandoned or item.kind == "damaged"
 
     removed = []
-    for item in filter(is_chosen, items):
-        with suppress(Timeout), store.locked(item.locks or [item.key], wait=False):
-            if not dry_run:
-                for path in [item.path, *item.path.parent.glob(f"{item.key}.*.images")]:
-                    path.unlink(missing_ok=True)
-            removed.append(item)
+    with store.locked([CLAIMS_LOCK]):
+        claimed = _claimed_keys(store)
+        for item in filter(is_chosen, items):
+            locks = item.locks or [item.key]
+            if claimed and (item.kind == "features" or claimed.intersection(locks)):
+                continue
+            with suppress(Timeout), store.locked(locks, wait=False):
+                if not dry_run:
+                    for path in [item.path, *item.path.parent.glob(f"{item.key}.*.images")]:
+                        path.unlink(missing_ok=True)
+                removed.append(item)
     return removed

@@ -67,6 +67,7 @@ def compare(
     keep: float = 0.95,
     seed: int = 0,
     temperature_scaling: Sequence[str] = (),
+    baseline: str | None = None,
     store: str | Path = "store",
     hardware: Hardware | None = None,
     verbose: bool = True,
@@ -108,6 +109,11 @@ def compare(
         temperature_scaling=temperature_scaling,
         seed=seed,
         keep=keep,
+        baseline=baseline,
+        given_settings=[
+            *_changed("init", init, SINE_INIT),
+            *_changed("recipe", recipe, Recipe()),
+        ],
         name=data.name,
         settings={
             "recipe": asdict(recipe),
@@ -133,6 +139,10 @@ def compare(
         if given and given.factory
     }
     return Comparison(Path(out), record, code)
+
+
+def _changed(group: str, given: Init | Recipe, default: Init | Recipe) -> list[str]:
+    return [f"{group}.{k}" for k, v in vars(given).items() if v != getattr(default, k, v)]
 
 
 def _of_factory(factory: Callable[..., nn.Module]) -> Architecture:

@@ -1,7 +1,7 @@
 """What a run is asked to do, and its members and fits worked out from that."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Self
@@ -14,6 +14,7 @@ from ovnni.devices.hardware import Hardware
 from ovnni.devices.world import world_size
 from ovnni.methods import Method, Setup
 from ovnni.studies.study import Study
+from ovnni.workflows.fitting import SCALED
 from ovnni.workflows.in_turn import Turn, held_out_in_turn
 from ovnni.workflows.preparation import (
     PlannedMethod,
@@ -43,11 +44,15 @@ class Experiment:
     seed: int = 0
     keep: float = 0.95
     bootstrap: int = 200
+    baseline: str | None = None
+    """Paired differences are from this method. By default from mcp, if the run has it."""
     name: str = "custom"
     budget: str = "full"
     paper: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     config_text: str = ""
+    given_settings: Collection[str] = ()
+    """The dotted names of those that the user gave, which must not go unused."""
     save_pictures: bool = False
     """Put small pictures of training images into the recommended model."""
 
@@ -65,6 +70,9 @@ class Experiment:
                 )
         for name in self.temperature_scaling:
             check_choice("method in temperature_scaling", name, self.methods)
+        if self.baseline is not None:
+            scaled = [name + SCALED for name in self.temperature_scaling]
+            check_choice("baseline", self.baseline, [*self.methods, *scaled])
 
 
 @dataclass(frozen=True)

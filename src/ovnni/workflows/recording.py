@@ -74,7 +74,9 @@ def record_evaluations(
 ) -> None:
     """Fills `record` in, and writes all of the folder but the record itself, models and the
     report."""
-    record.results, record.differences = with_intervals(evaluations, plan, bootstrap)
+    record.results, record.differences = with_intervals(
+        evaluations, plan, bootstrap, record.baseline
+    )
     for name, evaluation in evaluations.items():
         record.by_class[name] = by_class(evaluation.confusion, plan.classes)
         with atomic_write(folder / "records" / f"{name}.npy") as file:

@@ -4,17 +4,19 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import torch
 
-from ovnni.core.files import write_text
+from ovnni.core.files import path_text, write_text
 from ovnni.core.member import with_ancestors
 from ovnni.core.output_kinds import RUN
 from ovnni.core.outputs import Output
 from ovnni.core.recommendation import recommended
 from ovnni.devices.hardware import Hardware, float_settings
 from ovnni.devices.world import World, launched, torchrun_world
+from ovnni.evaluation.chance import members_at_chance
 from ovnni.evaluation.costs import seconds_per_image
 from ovnni.evaluation.loop import evaluate
 from ovnni.evaluation.records import Evaluation
@@ -25,6 +27,7 @@ from ovnni.model.saving import Saver
 from ovnni.report.page import write_report
 from ovnni.report.run_record import Cost, RunRecord
 from ovnni.report.style import Figures
+from ovnni.store.housekeeping import in_use
 from ovnni.store.members import Store, read_info
 from ovnni.studies.study import Materials
 from ovnni.training.job import TrainingContext
@@ -33,7 +36,9 @@ from ovnni.training.scheduler import train
 from ovnni.training.watcher import Watcher
 from ovnni.workflows.experiment import Experiment, PlannedRun
 from ovnni.workflows.fitting import SCALED, make_models
+from ovnni.workflows.given_settings import check_given_settings
 from ovnni.workflows.in_turn import estimate
+from ovnni.workflows.preparation import PlannedMethod
 from ovnni.workflows.recording import TrainingReview, record_evaluations, review_training
 
 RECORDED = ("name", "budget", "seed", "keep", "paper", "settings")
@@ -47,10 +52,18 @@ def run(
     folders = {path.parent for split in splits for path in split.sources if isinstance(path, Path)}
     output = Output(out, RUN, [store.root, *folders])
     planned = PlannedRun.of(experiment, hardware)
+    check_given_settings(planned)
+    with in_use(store, planned.members):
+        return _run_planned(planned, output, store, hardware, watcher)
+
+
+def _run_planned(
+    planned: PlannedRun, output: Output, store: Store, hardware: Hardware, watcher: Watcher
+) -> RunRecord | None:
     jobs = (torchrun_world() or World()).from_first(
         lambda: make_plan(planned.members, store, hardware)
     )
-    for note in [*planned.plan.notes[len(experiment.plan.notes) :], *planned.notes]:
+    for note in [*planned.plan.notes[len(planned.experiment.plan.notes) :], *planned.notes]:
         watcher.note(note)
     watcher.planned(jobs)
 
@@ -58,7 +71,7 @@ def run(
     if hardware.parallel == "slurm":
         from ovnni.training.slurm import Cluster
 
-        cluster = Cluster(hardware, out / "slurm", watcher)
+        cluster = Cluster(hardware, output.folder / "slurm", watcher)
         cluster.train(jobs, planned.all_data, store)
         trained = TrainingPlan([], list(planned.members), [])
         return cluster.call("evaluate", partial(on_each_rank, trained, Watcher(), World()))
@@ -117,6 +130,9 @@ def _write_run(
     record.recommended = best = recommended(planned.methods)
     record.add_members(planned.members, store)
     record.costs = _costs(planned, models, runner.device, store)
+    record.baseline = experiment.baseline or record.baseline
+    if experiment.budget != "smoke":
+        record.at_chance = _at_chance(planned, models, runner)
     review = TrainingReview()
     if best:
         record.threshold_images = len(planned.methods[best].fits.calibration)
@@ -142,7 +158,22 @@ def _write_run(
         saver.save(model, folder / "models" / name, with_graphs=with_graphs)
     if experiment.config_text:
         write_text(folder / "config.yaml", experiment.config_text)
+        record.working_directory = path_text(Path.cwd())
     return record
+
+
+def _method_of(planned: PlannedRun, model: str) -> PlannedMethod:
+    return planned.methods[model if model in planned.methods else model.removesuffix(SCALED)]
+
+
+def _at_chance(
+    planned: PlannedRun, models: Mapping[str, Model], runner: Runner
+) -> dict[str, list[str]]:
+    methods = {name: _method_of(planned, name) for name in models}
+    used = {n: with_ancestors([*m.members, *m.members_of_folds]) for n, m in methods.items()}
+    failed = members_at_chance(chain(*used.values()), planned.plan, runner)
+    names = {name: [m.name for m in members if m in failed] for name, members in used.items()}
+    return {name: listed for name, listed in names.items() if listed}
 
 
 def _costs(
@@ -150,8 +181,7 @@ def _costs(
 ) -> dict[str, Cost]:
     costs = {}
     for name, inference in seconds_per_image(models, device).items():
-        method = planned.methods[name if name in planned.methods else name.removesuffix(SCALED)]
-        members = with_ancestors(method.members)
+        members = with_ancestors(_method_of(planned, name).members)
         training = sum(read_info(store.member_path(member))["seconds"] for member in members)
         costs[name] = Cost(len(members), training, inference)
     return costs
