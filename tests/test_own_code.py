@@ -127,7 +127,7 @@ def test_an_initialiser_draws_each_members_own_weights(tmp_path):
         ("recipe.loss=focal", "Write recipe.loss as {_target_"),
         ("recipe.loss={_target_:absent.focal}", "on PYTHONPATH"),
         ("recipe.loss={_target_:torch.nn.CrossEntropyLoss,gama:2}", "argument 'gama'"),
-        ("recipe.one_vs_all_loss={_target_:torch.nn.BCEWithLogitsLoss}", "applies to no member"),
+        ("recipe.one_vs_all_loss={_target_:torch.nn.BCEWithLogitsLoss}", "would change nothing"),
         ("recipe.loss={_target_:torch.nn.BCEWithLogitsLoss}", "fails on logits ("),
         ("+init._target_=torch.nn.init.eye_", "goes in recipe.initialiser"),
     ],
@@ -217,7 +217,7 @@ def test_a_key_follows_a_helper_however_it_is_reached(write, plugin, helper):
     assert source(2) == source(2, "# A comment.\n") != source(3)
 
 
-def test_a_file_edited_after_its_import_has_neither_versions_key(write):
+def test_a_file_edited_after_its_import_keeps_the_key_of_the_code_that_runs(write):
     def source():
         return as_target({"_target_": "own_plugin.f"}, "f").source
 
@@ -226,7 +226,7 @@ def test_a_file_edited_after_its_import_has_neither_versions_key(write):
     Path("own_plugin.py").write_text("def f(x): return 30 * x")
     still_loaded = source()
     write()
-    assert len({before, still_loaded, source()}) == 3
+    assert before == still_loaded != source()
 
 
 def test_a_networks_key_follows_a_helper_that_only_later_steps_call(tmp_path, write):

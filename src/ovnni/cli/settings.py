@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 from ovnni.cli.known_settings import flattened
@@ -15,13 +16,23 @@ from ovnni.data.splits.assembly import assemble
 from ovnni.devices.hardware import Hardware
 from ovnni.methods import METHODS
 from ovnni.networks.factory import with_defaults
+from ovnni.store.members import Store
 from ovnni.studies import STUDIES
 from ovnni.workflows.experiment import Experiment
 
-NO_EFFECT_ON_RESULTS = (
-    *("seed", "paths.", "logger", "trainer.", "slurm.", "parallel", "bootstrap"),
-    *("dataset.root", "dataset.cache", "study.anomalies.data"),
+TAKEN_AS_THEY_ARE = (
+    *("name", "seed", "keep", "bootstrap", "baseline", "paper"),
+    *("save_pictures", "save_outputs"),
 )
+NO_EFFECT_ON_RESULTS = (
+    *("seed", "paths.", "logger", "trainer.", "slurm.", "parallel", "bootstrap", "baseline"),
+    *("dataset.root", "dataset.cache", "study.anomalies.data", "save_outputs"),
+)
+CHECKS_FILE = "checks/files.sqlite"
+
+
+def read_store(settings: Mapping[str, Any]) -> Store:
+    return Store(Path(settings["paths"]["store"]).expanduser().resolve())
 
 
 def read_hardware(settings: Mapping[str, Any]) -> Hardware:
@@ -29,7 +40,7 @@ def read_hardware(settings: Mapping[str, Any]) -> Hardware:
     return _called(Hardware, options, "trainer")
 
 
-def read_experiment(settings: Mapping[str, Any]) -> Experiment:
+def read_experiment(settings: Mapping[str, Any], plan: DataPlan | None = None) -> Experiment:
     """The data comes last, so that a mistyped setting does not wait for it."""
     scaled, trunk = settings["temperature_scaling"], dict(settings["trunk"] or {})
     if "_target_" in settings["init"]:
@@ -46,19 +57,8 @@ def read_experiment(settings: Mapping[str, Any]) -> Experiment:
         temperature_scaling=[scaled] if isinstance(scaled, str) else scaled,
         settings={k: v for k, v in flattened(settings) if not k.startswith(NO_EFFECT_ON_RESULTS)},
         budget=settings.get("budget", "full"),
-        **{
-            name: settings[name]
-            for name in (
-                "name",
-                "seed",
-                "keep",
-                "bootstrap",
-                "paper",
-                "save_pictures",
-                "save_outputs",
-            )
-        },
-        plan=read_plan(settings["dataset"]),
+        **{name: settings[name] for name in TAKEN_AS_THEY_ARE},
+        plan=plan or read_plan(settings["dataset"]),
     )
 
 

@@ -144,6 +144,7 @@ def _imported_by(blocks: list[CodeType], package: str | None) -> Iterator[Module
                         yield import_module(module)
 
 
+@lru_cache(4096)
 def _text(code: CodeType) -> str:
     """Its source; or its bytecode, if it was typed at a prompt or its file has been edited."""
     linecache.checkcache(code.co_filename)

@@ -15,6 +15,7 @@ from pathlib import Path
 LIBRARIES = {"torch", "torchvision", "timm", "segmentation_models_pytorch", "lightning", "ovnni"}
 SCRIPT = "__main__"
 PACKAGE = Path(__file__).resolve().parents[1]
+_read: dict[str, tuple[ModuleSpec | None, str, list[str]]] = {}
 
 
 def is_library(module: str | None) -> bool:
@@ -60,13 +61,22 @@ def module_digests(modules: Iterable[str]) -> dict[str, str]:
         met.add(module)
         if not path or not path.is_file():
             continue
-        content = path.read_bytes()
-        with suppress(SyntaxError, ValueError):  # It is compiled, or is being edited.
-            tree = ast.parse(content)
-            content, parent = ast.unparse(tree).encode(), module.rpartition(".")[0]
-            waiting += [parent, *_imports(tree, module if path.stem == "__init__" else parent)]
-        digests[module] = sha256(content).hexdigest()[:24]
+        digests[module], imports = _as_imported(module, path)
+        waiting += imports
     return dict(sorted(digests.items()))
+
+
+def _as_imported(module: str, path: Path) -> tuple[str, list[str]]:
+    """Its digest, and what it imports. A later edit does not count until it is imported again."""
+    spec = _spec(module)
+    if module not in _read or _read[module][0] is not spec:
+        content, imports = path.read_bytes(), []
+        with suppress(SyntaxError, ValueError):  # It is compiled, or is being edited.
+            tree, parent = ast.parse(content), module.rpartition(".")[0]
+            content = ast.unparse(tree).encode()
+            imports = [parent, *_imports(tree, module if path.stem == "__init__" else parent)]
+        _read[module] = spec, sha256(content).hexdigest()[:24], imports
+    return _read[module][1:]
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:

@@ -38,7 +38,7 @@ class Target:
         also gets those of `offered` that it names."""
         if inspect.isclass(self.given):
             return self.given(**asked_for(self.given, offered) | dict(self.options))
-        if inspect.isroutine(self.given):
+        if _takes_options(self.given):
             return partial(self.given, **self.options)
         return deepcopy(self.given)
 
@@ -56,7 +56,7 @@ def as_target(choice: Any, where: str) -> Target:
     else:
         given, options = split_options(choice)
         name = import_path(given)
-    if options and not (inspect.isclass(given) or inspect.isroutine(given)):
+    if options and not _takes_options(given):
         raise OvnniError(f"{where} has options, but {name} is no class or function.")
     try:
         with suppress(ValueError):  # Some of torch's functions have no signature.
@@ -64,16 +64,18 @@ def as_target(choice: Any, where: str) -> Target:
                 inspect.signature(given).bind_partial(**options)
     except TypeError as error:
         raise OvnniError(f"In the settings of {where}: {name} {error}.") from error
-    return target_of(name, options, given)
+    return Target(name, options, _digest_of(given), given)
 
 
-def target_of(name: str, options: Mapping[str, Any], given: Any) -> Target:
-    is_object = not (inspect.isclass(given) or inspect.isroutine(given))
-    state = [describe(given), describe(getattr(given, "__dict__", None))] if is_object else []
-    held = getattr(given, "__dict__", None) if is_object else None
-    return Target(
-        name, options, digest(source_digest(given), state, modules_behind(given, held)), given
-    )
+def _digest_of(given: Any) -> str:
+    if _takes_options(given):
+        return digest(source_digest(given), modules_behind(given))
+    state = getattr(given, "__dict__", None)
+    return digest(describe(given), describe(state), modules_behind(given, state))
+
+
+def _takes_options(given: Any) -> bool:
+    return inspect.isclass(given) or inspect.isfunction(given) or inspect.isbuiltin(given)
 
 
 def split_options(given: Any) -> tuple[Any, dict[str, Any]]:

@@ -66,6 +66,7 @@ def compare(
     keep: float = 0.95,
     seed: int = 0,
     temperature_scaling: Sequence[str] = (),
+    baseline: str | None = None,
     store: str | Path = "store",
     hardware: Hardware | None = None,
     save_outputs: bool = False,
@@ -96,6 +97,7 @@ def compare(
     plan = assemble(data, DataSettings(held_out, size=size, pixels=pixels))
     if trained is not None and (data.validation is None or data.test is None):
         plan = replace(plan, notes=[DRAWN_FOR_TRAINED, *plan.notes])
+    own_methods = [name for name, method in methods.items() if method is not METHODS.get(name)]
     experiment = Experiment(
         plan=plan,
         methods=methods,
@@ -109,6 +111,16 @@ def compare(
         seed=seed,
         keep=keep,
         save_outputs=save_outputs,
+        baseline=baseline,
+        given_settings=[
+            *_changed("init", init, SINE_INIT),
+            *_changed("recipe", recipe, Recipe()),
+            *(
+                f"method.{name}.recipe.{key}"
+                for name in own_methods
+                for key in methods[name].recipe
+            ),
+        ],
         name=data.name,
         settings={
             "recipe": asdict(recipe, dict_factory=_without_code),
@@ -134,6 +146,10 @@ def compare(
         if given and given.factory
     }
     return Comparison(Path(out), record, code)
+
+
+def _changed(group: str, given: Init | Recipe, default: Init | Recipe) -> list[str]:
+    return [f"{group}.{k}" for k, v in vars(given).items() if v != getattr(default, k, v)]
 
 
 def _of_factory(factory: Callable[..., nn.Module]) -> Architecture:

@@ -1,7 +1,7 @@
 """What a run is asked to do, and its members and fits worked out from that."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Self
@@ -9,7 +9,6 @@ from typing import Any, Self
 from ovnni.core.errors import OvnniError, check_choice, check_like_defaults, check_number
 from ovnni.core.loaded_code import code_digests
 from ovnni.core.member import (
-    RECIPE_TARGETS,
     Adaptation,
     Architecture,
     Init,
@@ -25,6 +24,7 @@ from ovnni.methods import Method, Setup
 from ovnni.networks.factory import with_defaults
 from ovnni.studies.study import Study
 from ovnni.training.callbacks import make_callbacks
+from ovnni.workflows.fitting import SCALED
 from ovnni.workflows.in_turn import Turn, held_out_in_turn
 from ovnni.workflows.preparation import (
     PlannedMethod,
@@ -54,11 +54,15 @@ class Experiment:
     seed: int = 0
     keep: float = 0.95
     bootstrap: int = 200
+    baseline: str | None = None
+    """Paired differences are from this method. By default from mcp, if the run has it."""
     name: str = "custom"
     budget: str = "full"
     paper: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     config_text: str = ""
+    given_settings: Collection[str] = ()
+    """The dotted names of those that the user gave, which must not go unused."""
     save_pictures: bool = False
     """Put small pictures of training images into the recommended model."""
     save_outputs: bool = False
@@ -79,6 +83,9 @@ class Experiment:
                 )
         for name in self.temperature_scaling:
             check_choice("method in temperature_scaling", name, self.methods)
+        if self.baseline is not None:
+            scaled = [name + SCALED for name in self.temperature_scaling]
+            check_choice("baseline", self.baseline, [*self.methods, *scaled])
 
     def with_targets(self) -> Self:
         """Looks at the user's code once, so that keys stay as they are whatever that then does."""
@@ -124,7 +131,6 @@ class PlannedRun:
             *(study.members(setup, plan, experiment.methods) for study in experiment.studies),
         ]
         members = with_ancestors(chain(*wanted))
-        _check_targets_are_used(experiment, members)
         code = [*experiment.methods.values(), *experiment.studies]
         code += {id(part): part for member in members for part in member.users_code}.values()
         return cls(experiment, plan, setup, methods, turns, members, code_digests(*code))
@@ -145,18 +151,6 @@ class PlannedRun:
         return (
             notes + how_they_are_fitted(self.methods) if self.plan.policy.pools_held_back else notes
         )
-
-
-def _check_targets_are_used(experiment: Experiment, members: Sequence[Member]) -> None:
-    used = [target for member in members for target in member.recipe.targets]
-    recipes = {f"method.{name}.recipe": m.recipe for name, m in experiment.methods.items()}
-    for where, recipe in {"recipe": vars(experiment.recipe), **recipes}.items():
-        for name in RECIPE_TARGETS:
-            if recipe.get(name) and recipe[name] not in used:
-                raise OvnniError(
-                    f"{where}.{name} applies to no member of this run. `loss` is for all-vs-all "
-                    "networks, and `one_vs_all_loss` for those of methods such as ovnni."
-                )
 
 
 def _setup(experiment: Experiment, plan: DataPlan, hardware: Hardware) -> Setup:
