@@ -3,6 +3,9 @@
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from operator import methodcaller
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,6 +52,47 @@ def test_evaluate_leaves_out_what_the_model_trained_on_under_any_name(trunk_run,
     assert {row["file"][:8] for row in rows if row["split"] == "test"} == {"data/val"}
     refused = command("evaluate", trunk_run.out, "data/train", "--out", "none")
     assert (refused.status, "All 30 images" in refused.text) == (1, True)
+
+
+@pytest.mark.usefixtures("without_curves")
+def test_converted_resized_and_turned_copies_are_left_out_but_not_alike_objects(tmp_path):
+    def photo(name):
+        """One camera's view, in which only a small part differs."""
+        pixels = fake_data.texture("backdrop", (96, 128))
+        pixels[24:72, 40:88] = fake_data.texture(name, (48, 48))
+        return Image.fromarray(pixels)
+
+    for number in range(40):
+        fake_data.save(photo(number), Path(f"parts/{'ab'[number % 2]}/{number}.jpg"))
+        fake_data.save(photo(f"new {number}"), Path(f"later/{'ab'[number % 2]}/new{number}.jpg"))
+    overrides = "dataset=folder", "dataset.root=parts", "dataset.size=32", "trunk=none", *TINY
+    run = train(tmp_path, *overrides, "dataset.group=(\\d+)\\.jpg", "method=[mcp]")
+    trained = [row["file"] for row in read_csv(run.out / "images.csv") if row["split"] == "train"]
+    changes = [Image.Image.copy, *(methodcaller("transpose", turn) for turn in Image.Transpose)]
+    for path, change in zip(trained, [*changes, methodcaller("reduce", 2)], strict=False):
+        fake_data.save(change(Image.open(path)), Path(f"later/a/copy_{Path(path).stem}.png"))
+    model = ovnni.load(run.out)
+    record = ovnni.evaluate(replace(model, provenance={}), "later", out="checked")
+    assert record.images["test"] == 40
+    assert "8 that look like copies of images that trained the model" in " ".join(record.notes)
+
+
+def test_an_evaluation_in_a_class_folder_hides_none_of_its_images(trunk_run, tmp_path):
+    write_new(tmp_path / "new", 3)
+    assert ovnni.evaluate(trunk_run.out, "new", out="new/red").images["test"] == 9
+    assert ovnni.evaluate(trunk_run.out, "new", out="again").images["test"] == 9
+
+
+def test_calibrate_says_what_its_threshold_cannot_promise(trunk_run, tmp_path):
+    outcome = command("calibrate", trunk_run.out, "--keep", 0.999, "--out", "lax")
+    assert "takes 999 images, and the model holds the scores of 90" in outcome.text
+    write_new(tmp_path / "camera", 20)
+    assert "old threshold" not in command("calibrate", trunk_run.out, "camera", "--out", "a").text
+    strict = ovnni.calibrate(trunk_run.out, keep=0.5)
+    replace(strict, calibration=replace(strict.calibration, keep=0.95)).save("strict")
+    rejected = sum(answer.unknown for answer in strict.predict([*Path("camera").glob("*/*")]))
+    outcome = command("calibrate", "strict", "camera", "--out", "b")
+    assert f"rejects {rejected} of these 60 images, where about 3 were expected" in outcome.text
 
 
 def test_calibrate_leaves_them_out_too(trunk_run, pets, tmp_path):

@@ -25,6 +25,8 @@ class Sample:
     """Once it is checked, a digest of its pixels, whatever its name, split or position."""
     groups: tuple[str, ...] = ()
     """The names of the groups that the user put it in."""
+    sketch: bytes = b""
+    """Where near-copies were looked for."""
     stamp: tuple[int, ...] = ()
     """Of its file, from before it was checked."""
 
@@ -85,6 +87,10 @@ class Samples:
 
     def stamped(self) -> Self:
         return type(self)([replace(sample, stamp=stamp_of(sample.source)) for sample in self])
+
+    def with_sketches(self, sketches: Iterable[bytes]) -> Self:
+        pairs = zip(self, sketches, strict=True)
+        return type(self)([replace(sample, sketch=sketch) for sample, sketch in pairs])
 
     def with_identities(self, identities: Iterable[str]) -> Self:
         pairs = zip(self, identities, strict=True)

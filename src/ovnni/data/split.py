@@ -80,10 +80,16 @@ class Split:
             return [()] * len(self)
         return [sample.groups for sample in self.images]
 
+    @property
+    def sketches(self) -> list[bytes]:
+        if isinstance(self.images, Tensor):
+            return [b""] * len(self)
+        return [sample.sketch for sample in self.images]
+
     @cached_property
     def image_set(self) -> ImageSet:
         names = {name for names in self.declared_groups for name in names}
-        return ImageSet.of([*self.identities, *names])
+        return ImageSet.of([*self.identities, *names], self.sketches)
 
     def in_groups(self, name_of_source: Mapping[Any, str]) -> Self:
         """With a further declared group for some of its images."""

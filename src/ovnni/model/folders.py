@@ -19,7 +19,7 @@ SEALED_FILES = (WEIGHTS, TRUNK_WEIGHTS, TRUNK_GRAPH, SCORING_GRAPH)
 MODEL_FILES = ("model.json", PICTURES_FILE, *SEALED_FILES)
 ARRAYS = (
     *("calibration_certainties", "calibration_standings"),
-    *("training_images", "calibration_images"),
+    *("training_images", "training_sketches", "calibration_images", "calibration_sketches"),
 )
 """The keys of model.json for tensors that are in the weights' file, but no part of the rule."""
 FIELD_TYPES: Mapping[str, type | UnionType] = {

@@ -46,7 +46,10 @@ def load(
         has_graphs = description.get("graphs_seal") == graphs_seal(description, files)
         weights = saved if has_graphs else saved.rule
         certainties, conformal_scores, *seen = _read_arrays(folder, description)
-        trained, calibrated = (None if digests is None else ImageSet(digests) for digests in seen)
+        trained, calibrated = (
+            None if digests is None or sketches is None else ImageSet(digests, sketches)
+            for digests, sketches in (seen[:2], seen[2:])
+        )
         return Model(
             method=description["method"],
             task=TASKS[description["task"]],

@@ -61,7 +61,8 @@ class Saver:
 
         seen = model.training_images, model.calibration_images
         arrays = [calibration.certainties, calibration.conformal_scores]
-        arrays += [images.digests if images else None for images in seen]
+        for images in seen:
+            arrays += [images.digests, images.sketches] if images else [None, None]
         for key, array in zip(folders.ARRAYS, arrays, strict=True):
             if array is not None:
                 tensors[key], description[key] = torch.tensor(array), {"tensor": key}

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
-from math import inf
+from math import ceil, inf
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +75,7 @@ def calibrate(
             model = _on_known_images(model, data, classes, keep, progress)
         elif outliers is None:
             model = replace(model, calibration=model.calibration.keeping(keep))
+            _note_if_extrapolated(model, progress)
         if outliers is not None and accept is not None:
             model = _aimed_at_outliers(model, Path(outliers).expanduser(), accept, progress)
     if out is not None:
@@ -115,11 +116,36 @@ def _on_known_images(
             )
             known, scored = known.where(~is_stranger), scored.where(~is_stranger)
             _check_enough(model, known, keep)
+        _note_if_many_are_rejected(model, known, scored, progress)
     return replace(
         model,
         calibration=calibration_from(scored, plan, keep, is_labelled=is_labelled),
         calibration_images=known.image_set | model.calibration_images,
     )
+
+
+def _note_if_extrapolated(model: Model, progress: Progress) -> None:
+    certainties, needed = model.calibration.certainties, ceil(model.keep / (1 - model.keep) - 1e-9)
+    if certainties is not None and len(certainties) < needed:
+        progress.note(
+            f"To promise {model.keep:.1%} takes {needed:,} images, and the model holds the scores "
+            f"of {len(certainties):,}. So this threshold is extrapolated, and may accept anything."
+        )
+
+
+def _note_if_many_are_rejected(
+    model: Model, known: Split, scored: HeldBackScores, progress: Progress
+) -> None:
+    """That may be drift, which is what new images are for, or unknowns that passed for known."""
+    certainty, aim = scored.scores.certainty, 1 - model.keep
+    rejected, expected = int((certainty < model.threshold).sum()), aim * len(known)
+    if rejected > expected + 2 * (expected * model.keep) ** 0.5:
+        lowest = [str(known.sources[index]) for index in certainty.argsort()[:rejected].tolist()]
+        progress.note(
+            f"The old threshold rejects {rejected:,} of these {len(known):,} images, where about "
+            f"{expected:.0f} were expected. The new one takes them for known. If any is not, "
+            f"remove it and calibrate again. The lowest first:\n{bullets(lowest, 15)}"
+        )
 
 
 def _read_known(model: Model, data: Corpus | str | Path, classes: Any) -> tuple[Corpus, bool]:

@@ -13,6 +13,7 @@ from ovnni.core.digests import digest
 from ovnni.core.errors import FileError, OvnniError, UnreadableImageError, bullets
 from ovnni.core.labels import OUTLIER
 from ovnni.core.progress import progress_bar
+from ovnni.core.sketches import sketch_of
 from ovnni.core.threads import in_threads
 from ovnni.data.checks.memory import Remembered, remembered, signature
 from ovnni.data.checks.near_copies import Thumbnail, Thumbnails, thumbnail_of
@@ -33,6 +34,7 @@ class Inspection:
     shape: tuple[int, int, int]
     was_turned: bool
     thumbnail: Thumbnail | None
+    sketch: bytes
     levels: tuple[int, int] | None
     """The darkest and the brightest level, of an image with more than 8 bits."""
     mask_digest: str = ""
@@ -129,6 +131,7 @@ def checked(
     images, labels = images[usable], labels[usable]
     if isinstance(labels, Samples):
         labels = labels.with_identities(found.mask_digest for found in inspections)
+    images = images.with_sketches(found.sketch for found in inspections)
     return Split(images.with_identities(found.image_digest for found in inspections), labels)
 
 
@@ -144,7 +147,7 @@ def _inspect(
         return error.with_traceback(None)
     values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
     thumbnail = thumbnails.add(small, values["shape"][1:]) if thumbnails and small else None
-    return Inspection(thumbnail=thumbnail, **values)
+    return Inspection(thumbnail=thumbnail, sketch=sketch_of(small), **values)
 
 
 def _examine(

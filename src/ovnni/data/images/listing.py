@@ -39,8 +39,8 @@ def contents(folder: Path) -> list[Path]:
 def _is_output_folder(path: Path) -> bool:
     if not path.is_dir():
         return False
-    if is_run_or_model(path):
-        return True
+    if is_run_or_model(path):  # We put no image there, so any is the user's.
+        return not any(map(is_image, path.iterdir()))
     # A link may lead back to a folder that is being listed.
     return not path.is_symlink() and holds_outputs(path) and not has_images(path)
 

@@ -23,14 +23,17 @@ def unseen_part(split: Split, seen: Mapping[str, ImageSet], name: str, notes: li
     for what_they_did, images in seen.items():
         is_same = torch.from_numpy(images.contains(remaining.identities))
         in_seen_group = [images.contains(names).any() for names in remaining.declared_groups]
-        is_linked = is_same | torch.tensor(in_seen_group, dtype=torch.bool)
+        is_copy = torch.from_numpy(images.has_originals_of(remaining.sketches)) & ~is_same
+        is_linked = is_same | is_copy | torch.tensor(in_seen_group, dtype=torch.bool)
         groups = remaining.group_numbers
-        is_related = torch.isin(groups, groups[is_linked]) & ~is_same
+        is_related = torch.isin(groups, groups[is_linked]) & ~is_same & ~is_copy
         if count := int(is_same.sum()):
             causes.append(f"{count:,} that {what_they_did}")
+        if count := int(is_copy.sum()):
+            causes.append(f"{count:,} that look like copies of images that {what_they_did}")
         if count := int(is_related.sum()):
             causes.append(f"{count:,} in one group with images that {what_they_did}")
-        remaining = remaining.where(~is_same & ~is_related)
+        remaining = remaining.where(~(is_same | is_copy | is_related))
     listed = ", and ".join(causes)
     if causes and not len(remaining):
         raise AllSeenError(
