@@ -56,6 +56,8 @@ def exact_forms(pixels):
         **{f"loaded {kind}": opened(content, is_loaded=True) for kind, content in files.items()},
         **{f"PIL {mode}": image.convert(mode) for mode in (image.mode, "RGB", "RGBA", "CMYK")},
         **{f"array of {kind}": pixels.astype(kind) for kind in ("u1", "i2", "i4", "i8")},
+        "open file": io.BytesIO(files["png"]),
+        "sparse tensor": as_tensor(pixels).to_sparse(),
         "array in Fortran's order": np.asfortranarray(pixels),
         "array with negative strides": pixels[::-1].copy()[::-1],
         "tensor": as_tensor(pixels),
@@ -82,6 +84,8 @@ def ambiguous_forms(pixels):
         "Divide levels by 255": pixels.astype("f4"),
         "what is white in it is unknown": pixels.astype("u2") * 16,
         "convert it to 8 bits": bytes(imagecodecs.png_encode(pixels.astype("u2") * 4)),
+        "has no pixels": Image.fromarray(pixels).crop((2, 2, 2, 2)),
+        "not list": pixels.tolist(),
         "NaN": np.where(pixels > 100, np.nan, 0),
         "Pass several as a list": np.atleast_3d(pixels)[None],
         "not ndarray bool": pixels > 100,
@@ -105,6 +109,15 @@ def test_one_picture_in_every_form(model, seed, height, width, is_grey):
     for cause, form in ambiguous_forms(pixels).items():
         with pytest.raises(ovnni.OvnniError, match=cause):
             model.predict(form)
+
+
+def test_a_photo_that_was_turned_by_hand_is_not_turned_again(model):
+    exif = Image.Exif()
+    exif[274], exif[0x8769] = 6, {0xA002: 24, 0xA003: 16}
+    content = encoded(Image.fromarray(fake_data.texture("photo", (16, 24))), "jpeg", exif=exif)
+    assert model.predict(opened(content).convert("RGB")) == model.predict(content)
+    with pytest.raises(ovnni.OvnniError, match="still asks for a turn"):
+        model.predict(opened(content).rotate(-90, expand=True))
 
 
 def test_a_model_of_deep_colours_takes_an_opened_file_but_not_its_high_bytes(model):

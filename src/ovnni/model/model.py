@@ -113,9 +113,10 @@ class Model:
         (C, H, W). Colours are RGB, and floats run from 0 to 1."""
         if not isinstance(images, list | tuple):
             return self.predict([images], batch_size)[0]
-        answers = []
+        answers: list[Answer | MapAnswer] = []
         for answer in self.answers(images, batch_size):
             if isinstance(answer, OvnniError):
+                answer.add_note(f"It is image {len(answers)} of those given, counting from 0.")
                 raise answer
             answers.append(answer)
         return answers

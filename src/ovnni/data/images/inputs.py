@@ -4,12 +4,14 @@ Each form gives what the file would, or an error where its values could mean two
 this imports torch.
 """
 
+import io
 from os import PathLike
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from ovnni.core.errors import FileError, OvnniError
 from ovnni.core.preprocessing import Preprocessing
@@ -57,10 +59,28 @@ def pil_pixels(image: Image.Image, channels: int, *, as_stored: bool = False) ->
     """(H, W, channels), upright unless it is wanted `as_stored`."""
     if not as_stored and (file := _as_file(image)):
         return decode(file, channels).pixels
+    if not all(image.size):
+        raise OvnniError(f"The PIL image has no pixels: it is {image.width}x{image.height}.")
     try:
+        if not as_stored:
+            _check_not_turned_already(image)
         return pixels_of(image if as_stored else upright(image), channels)
     except (OSError, ValueError, AssertionError) as error:
-        raise OvnniError(f"The PIL image of mode {image.mode} cannot be read: {error}.") from error
+        cause = str(error) or "its file is closed"
+        raise OvnniError(f"The PIL image of mode {image.mode} cannot be read: {cause}.") from error
+
+
+def _check_not_turned_already(image: Image.Image) -> None:
+    """`rotate` and `transpose` leave the tag in place. A camera also notes the size as stored."""
+    exif = image.getexif()
+    stored = exif.get_ifd(ExifTags.IFD.Exif)
+    size = stored.get(ExifTags.Base.ExifImageWidth), stored.get(ExifTags.Base.ExifImageHeight)
+    is_on_its_side = exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    if is_on_its_side and not image.format and size != image.size == size[::-1]:
+        raise OvnniError(
+            "The PIL image has been turned, but its EXIF tag still asks for a turn. Use "
+            "ImageOps.exif_transpose for that, or pass the file or np.asarray(image)."
+        )
 
 
 def is_normalised(low: float, high: float) -> bool:
@@ -96,6 +116,10 @@ def _as_file(image: ImageLike) -> Path | Encoded | None:
         return Path(image).expanduser()
     if isinstance(image, bytes | bytearray | memoryview):
         return Encoded(bytes(image), "The image")
+    if isinstance(image, io.RawIOBase | io.BufferedIOBase | SpooledTemporaryFile):
+        if image.seekable():
+            image.seek(0)
+        return Encoded(image.read() or b"", "The image")
     # Until it is decoded, a PIL image is its file, of which Pillow would misread some kinds.
     file = getattr(image, "fp", None)
     if isinstance(image, Image.Image) and getattr(image, "tile", None) and file and not file.closed:
@@ -114,11 +138,11 @@ def _as_array(image: Any) -> np.ndarray:
     given = (
         f"{type(image).__name__} {getattr(image, 'dtype', '')} {tuple(getattr(image, 'shape', ()))}"
     )
-    if hasattr(image, "detach"):
-        image = image.detach().cpu()
+    if hasattr(image, "requires_grad"):
+        image = image.detach().cpu().to_dense()
         image = image.float() if image.is_floating_point() else image
         image = image.movedim(0, -1) if image.ndim == 3 else image
-    array = np.asarray(image)
+    array = np.asarray(None if isinstance(image, list | tuple) else image)
     array = array[..., None] if array.ndim == 2 else array
     if array.ndim != 3 or array.shape[2] > 4 or not array.size or array.dtype.kind not in "uif":
         raise OvnniError(
