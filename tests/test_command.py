@@ -43,7 +43,7 @@ def test_every_config_composes_into_an_experiment(group, name, monkeypatch):
     overrides += ["architecture.name=torch.nn:LazyLinear"] * (name == "custom")
     resolved = composed(*overrides)
     monkeypatch.setattr(
-        settings, "read_plan", lambda dataset: settings._imported(dataset["_target_"])
+        settings, "read_plan", lambda dataset: settings.imported(dataset["_target_"])
     )
     experiment = settings.read_experiment(resolved)
     assert callable(experiment.plan)

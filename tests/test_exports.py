@@ -13,8 +13,9 @@ from pycocotools import mask as rle
 import fake_data
 from ovnni.core.errors import OvnniError
 from ovnni.core.labels import OUTLIER, VOID
+from ovnni.core.manifest import write_manifest
 from ovnni.core.output_kinds import MAPS
-from ovnni.core.outputs import record_outputs
+from ovnni.core.outputs import manifest_path
 from ovnni.data.corpus import DataSettings
 from ovnni.data.for_model import labels_of, read_labelled
 from ovnni.data.formats import mask_folder, openood
@@ -125,7 +126,7 @@ def test_mask_folders_with_only_a_test_split(tmp_path):
     fake_data.save(np.full(SIZE, 2, "u1"), tmp_path / "masks/test/a.png")
     assert top_rows(loaded(tmp_path, classes=list("abc")).test) == {"a.png": row(2, 2, 2)}
     (tmp_path / "legend.csv").touch()
-    record_outputs(tmp_path, MAPS)
+    write_manifest(manifest_path(tmp_path, MAPS), [tmp_path / "legend.csv"])
     with pytest.raises(OvnniError, match="are a model's answers"):
         loaded(tmp_path, classes=list("abc"))
 

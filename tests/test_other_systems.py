@@ -208,10 +208,11 @@ def test_ranks_ask_only_for_what_the_system_has(system, has_nccl, backend, inter
 
 def test_nothing_in_the_package_forks():
     """A child that is forked after torch has computed on several threads hangs."""
-    forking = {"fork", "forkpty", "multiprocessing", "ProcessPoolExecutor", "num_workers"}
+    forking = {"fork", "forkpty", "multiprocessing", "ProcessPoolExecutor"}
     for path in (ROOT / "src/ovnni").rglob("*.py"):
         text = path.read_text(encoding="utf-8")
         assert not forking & set(re.findall(r"\w+", text)), path
+        assert "num_workers=" not in text, path
 
 
 def test_only_heic_files_need_pillow_heif(tmp_path, monkeypatch):

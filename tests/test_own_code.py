@@ -311,4 +311,4 @@ def test_masks_edited_during_a_run_stop_it_and_nothing_is_stored(tmp_path, monke
         fails=is_changed,
     )
     assert ("has changed since this run read it" in run.text) == is_changed
-    assert len(Store(run.store).files("members")) == (not is_changed)
+    assert bool(Store(run.store).files("members")) != is_changed

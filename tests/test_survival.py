@@ -15,7 +15,7 @@ import torch
 
 import fake_data
 from ovnni.store.members import Entry, Store, read_info
-from ovnni.training import checkpoint, job
+from ovnni.training import checkpoint
 from ovnni.training.watcher import Watcher
 from running import (
     PATIENCE,
@@ -87,7 +87,7 @@ def test_kills_at_random_moments_end_in_the_result_of_an_unbroken_run(kills, epo
 
 
 def test_a_crash_between_two_members_of_a_pack_loses_nothing(tmp_path, monkeypatch):
-    crash_on_call(monkeypatch, job, "write_entry", 3)
+    crash_on_call(monkeypatch, Store, "write", 3)
     with pytest.raises(Crash):
         train(tmp_path, *TINY, "method=[ova]")
     assert len(stored_members(tmp_path / "store")) == 2

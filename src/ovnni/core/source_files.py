@@ -26,7 +26,8 @@ def is_library(module: str | None) -> bool:
 @cache
 def is_installed(path: str) -> bool:
     places = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return any(Path(path).resolve().is_relative_to(Path(p).resolve()) for p in [*places, PACKAGE])
+    folders = [PACKAGE, *(Path(place).resolve() for place in places)]
+    return any(map(Path(path).resolve().is_relative_to, folders))
 
 
 def users_file(module: str) -> Path | None:

@@ -57,7 +57,7 @@ def _facts(measured: Measurements) -> list[str]:
         ]
     for unknowns in measured.unknowns:
         accepted = unknowns.accepted.format_with_interval(f"unknown {measured.task.unit}")
-        by_class = _listed([f"{name} {share}" for name, share in unknowns.by_class.items()])
+        by_class = _listed([f"{name} ({share})" for name, share in unknowns.by_class.items()])
         facts.append(f"It lets through {accepted}: {by_class or unknowns.title}.")
     return [*facts, "In brackets are the share and its 95% interval."]
 
@@ -103,14 +103,16 @@ def _on_labels(measured: Measurements) -> Iterator[Reason]:
             "weak_classes",
             NOT_READY if 2 * len(weak) >= len(rows) else LIMITED,
             f"It fails on {len(weak)} of {len(rows)} measured classes: {_listed(described)}.",
-            _to_label_better(measured, f"of {_listed([row['class'] for row in weak])}"),
+            _to_label_better(measured, f"of {_listed([row['class'] for row in weak])}")
+            if any(row[task.class_metric] < WEAK for row in weak)
+            else "Add images of them, or keep more: ovnni calibrate MODEL --keep 0.97 --out NEW",
         )
 
 
 def _to_label_better(measured: Measurements, of_what: str) -> str:
     (height, width), (input_height, input_width) = measured.image_size, measured.input_size
     shrinking = (height * width / (input_height * input_width)) ** 0.5
-    step = f"Check the doubtful labels in images.csv, and add images {of_what}."
+    step = f"Check the labels of the mistakes in report.html, and add images {of_what}."
     side = round((input_height * input_width) ** 0.5)
     if shrinking >= NOTABLE_SHRINKING:
         return (
@@ -157,8 +159,8 @@ def _on_unknowns(measured: Measurements) -> Iterator[Reason]:
             f"{'Too few' if measured.unknowns else 'No'} unknown images were measured, so how many "
             f"get through is not known.{_estimated(measured.estimate, unit)}",
             f"Measure {measured.task.fewest_test_images} or more of what it should reject: ovnni "
-            "evaluate MODEL DATA --outliers FOLDER --out NEW. Or train with "
-            "dataset.outliers=FOLDER or dataset.held_out=[CLASS].",
+            "evaluate MODEL DATA --outliers FOLDER --out NEW"
+            + ("" if measured.unknowns else ". Or train with dataset.held_out=[CLASS]."),
         )
     stricter = (
         "A stricter threshold trades known for unknown: ovnni calibrate MODEL --keep 0.8 --out NEW"
@@ -168,7 +170,7 @@ def _on_unknowns(measured: Measurements) -> Iterator[Reason]:
         accepted, title = unknowns.accepted, unknowns.title
         shares = unknowns.by_class or {title: accepted}
         passing = [
-            f"{name} {share}" for name, share in shares.items() if share.value > MOST_ACCEPTED
+            f"{name} ({share})" for name, share in shares.items() if share.value > MOST_ACCEPTED
         ]
         is_blind = unknowns.auroc < USELESS_AUROC
         if is_blind or accepted.value > USELESS_ACCEPTED:

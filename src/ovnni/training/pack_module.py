@@ -47,7 +47,7 @@ class PackModule(LightningModule):
         for network in networks if recipe.initialiser else ():
             apply_initialiser(network, recipe.initialiser)
         self._use(Separate(networks))
-        self.blueprints: list[Blueprint] = []
+        self.blueprints: list[Blueprint | None] = []
         """The networks', where whoever built them has told."""
         self.augmentation = recipe.augmentation
         self.steps_done = 0
@@ -203,7 +203,7 @@ class PackModule(LightningModule):
         return super().load_state_dict(state_dict, *args, **options)
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **given: Any) -> Self:  # type: ignore[override]
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **given: Any) -> Self:
         """What is not given comes from the checkpoint, unless it is the user's own code."""
         weights_only = given.setdefault("weights_only", True)
         checkpoint = TorchCheckpointIO().load_checkpoint(checkpoint_path, weights_only=weights_only)

@@ -75,9 +75,7 @@ def _other_way(path: list[str]) -> str:
     if path == ["one_vs_all_decay"]:
         return "no one-vs-all member takes it. The others take recipe.weight_decay."
     if path[0] in ("loss", "one_vs_all_loss"):
-        return (
-            "`loss` is for all-vs-all networks, and `one_vs_all_loss` for those of ova and ovnni."
-        )
+        return "`loss` is for all-vs-all networks, and `one_vs_all_loss` for one-vs-all ones."
     return "it is for other kinds of member than this run trains. Leave it out."
 
 
