@@ -41,10 +41,10 @@ def write(tmp_path, monkeypatch):
         for name in written:
             sys.modules.pop(name, None)
         invalidate_caches()
-        vars(watched_reads()).update(files={}, written=set(), untraceable=set())
 
     yield write
     write()
+    vars(watched_reads()).update(files={}, written=set(), untraceable=set())
 
 
 def trained(run):
@@ -144,9 +144,12 @@ def loss(logits, labels):
     return F.cross_entropy(logits, labels, reduction="none", **own_helper.OPTIONS)
 
 class Shrink(lightning.Callback):
+    def __init__(self):
+        self.factor = float(numpy.loadtxt("factor.txt"))
+
     def on_train_epoch_end(self, trainer, module):
         for weights in module.networks[0].parameters():
-            weights.data *= {plugin} * float(numpy.loadtxt("factor.txt"))
+            weights.data *= {plugin} * self.factor
         with open("log.txt", "a") as log:
             print(trainer.current_epoch, file=log)
 """

@@ -19,6 +19,8 @@ UNTRACEABLE = {
     "socket.connect": "used the network",
     "sqlite3.connect": "opened a database",
 }
+CALLERS = ("ovnni.training.", "ovnni.networks.", "ovnni.core.targets")
+"""What calls the user's code on a member's behalf."""
 SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
 
 
@@ -27,7 +29,7 @@ class Reads:
     """Of this process so far, since code may keep what it has read for a later member."""
 
     files: dict[str, str] = field(default_factory=dict)
-    """The digest of each as it was first read. That of a missing one is empty."""
+    """The digest of each as it was last read. That of a missing one is empty."""
     written: set[str] = field(default_factory=set)
     untraceable: set[str] = field(default_factory=set)
 
@@ -52,7 +54,7 @@ class Reads:
                 path = source_from_cache(path)
         if flags & (os.O_WRONLY | os.O_RDWR):
             self.written.add(path)
-        elif not (path in self.files or is_installed(path) or path.startswith(SYSTEM_FOLDERS)):
+        elif not (is_installed(path) or path.startswith(SYSTEM_FOLDERS)):
             self.files[path] = _digest_of(path)
 
 
@@ -81,7 +83,7 @@ def _is_for_the_user(frame: FrameType | None) -> bool:
     while frame:
         module, file = frame.f_globals.get("__name__") or "", frame.f_code.co_filename
         if module.startswith("ovnni."):
-            return is_users and module.startswith(("ovnni.training.", "ovnni.networks."))
+            return is_users and module.startswith(CALLERS)
         if frame.f_code.co_name == "<module>" and not is_users and is_installed(file):
             return False
         is_users = is_users or not (file.startswith("<frozen") or is_installed(file))

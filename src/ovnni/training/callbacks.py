@@ -6,12 +6,14 @@ from lightning import Callback
 
 from ovnni.core.errors import OvnniError
 from ovnni.core.targets import Target
+from ovnni.store.origins import watched_reads
 
 
 def make_callbacks(targets: Sequence[Target]) -> list[Callback]:
     """New ones for each member, so that none carries its state over."""
     callbacks = []
     for target in targets:
+        watched_reads()
         try:
             callbacks.append(target.made())
         except Exception as error:
