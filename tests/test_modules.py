@@ -137,6 +137,35 @@ def test_a_frozen_layer_stays_in_a_fast_dev_run(make):
     assert (torch.equal(frozen, before[0]), torch.equal(last, before[1])) == (True, False)
 
 
+class Tempered(ovnni.AllVsAllClassifier):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.temperature = nn.Parameter(torch.ones(()))
+
+    def training_step(self, batch, batch_idx):
+        return super().training_step((batch["x"] / self.temperature, batch["y"]), batch_idx)
+
+
+def test_a_subclass_has_its_own_parameters_and_batches_and_several_loaders():
+    module, trainer = Tempered(mlp(), RECIPE), trainer_with(max_epochs=1)
+    dicts = DataLoader([{"x": x, "y": y} for x, y in zip(IMAGES, LABELS, strict=True)], 64)
+    named = DataLoader([(x, y, "name") for x, y in zip(IMAGES, LABELS, strict=True)], 64)
+    trainer.fit(module, dicts, [LOADER, named])
+    trainer.save_checkpoint("own.ckpt")
+    assert Tempered.load_from_checkpoint("own.ckpt").temperature == module.temperature != 1
+    validated = trainer.callback_metrics["validation_loss/dataloader_idx_1"].item()
+    assert trainer.test(module, named)[0]["test_loss"] == pytest.approx(validated)
+    assert len(trainer.test(module, [LOADER, named])) == 2
+    assert len(torch.cat(trainer.predict(module, named))) == len(IMAGES)
+
+
+def test_counts_for_shares_and_one_network_for_all_are_refused():
+    with pytest.raises(ovnni.OvnniError, match="Divide the counts"):
+        ovnni.OneVsAllClassifier([mlp(1) for _ in range(3)], LABELS.bincount())
+    with pytest.raises(ovnni.OvnniError, match="given twice"):
+        ovnni.OneVsAllClassifier([mlp(1)] * 3, torch.ones(3) / 3)
+
+
 def test_a_layer_in_evaluation_mode_stays_so():
     network = mlp(batch_norm=True)
     network.layers[1].eval()

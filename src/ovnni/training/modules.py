@@ -32,9 +32,11 @@ class _Classifier(PackModule):
     def labels_for(self, inputs: Tensor) -> Tensor:
         return self(inputs).argmax(1)
 
-    def test_step(self, batch: tuple[Tensor, Tensor]) -> None:
-        super().test_step(batch)
-        inputs, labels = batch
+    def test_step(
+        self, batch: Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int | None = None
+    ) -> None:
+        super().test_step(batch, batch_idx, dataloader_idx)
+        inputs, labels, *_ = batch
         is_right = (self.labels_for(inputs) == labels)[is_known(labels)]
         accuracy = is_right.sum() / max(1, len(is_right))
         self.log("test_accuracy", accuracy, batch_size=len(is_right), sync_dist=True)
@@ -167,6 +169,8 @@ class OneVsAllClassifier(_Classifier):
     ) -> None:
         listed = list(networks) if isinstance(networks, Sequence | nn.ModuleList) else [networks]
         super().__init__(listed, recipe, preprocessing)
+        if not all(0 <= share <= 1 for share in class_shares):
+            raise OvnniError("class_shares run from 0 to 1. Divide the counts by their sum.")
         classes = torch.tensor(range(len(listed)) if positive_classes is None else positive_classes)
         self.register_buffer("positive_classes", classes.view(len(listed), -1), persistent=False)
         self.register_buffer("class_shares", torch.as_tensor(class_shares), persistent=False)

@@ -10,6 +10,7 @@ from typing import Any, Self, cast
 import torch
 from lightning import LightningModule
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import LambdaLR
@@ -42,7 +43,9 @@ class PackModule(LightningModule):
         self, networks: Sequence[nn.Module], recipe: Recipe, preprocessing: Preprocessing | None
     ) -> None:
         super().__init__()
-        self.networks = list(networks)  # In a plain list, since the pack holds them.
+        self.networks = tuple(networks)  # No ModuleList, since the pack holds them.
+        if len(set(self.networks)) < len(self.networks):
+            raise OvnniError("The same network is given twice. Make a new one for each.")
         self.recipe, self.preprocessing = recipe, preprocessing
         for network in networks if recipe.initialiser else ():
             apply_initialiser(network, recipe.initialiser)
@@ -76,7 +79,7 @@ class PackModule(LightningModule):
         return outputs.to(self.dtype)
 
     def parameter_groups(self) -> Any:
-        return [parameter for parameter in self.pack.parameters() if parameter.requires_grad]
+        return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
     def member_states(self) -> list[dict[str, Tensor]]:
         """What is kept of each network."""
@@ -108,14 +111,19 @@ class PackModule(LightningModule):
         self.replayed = ReplayedStep(self.pack, self.loss, device)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, _: int) -> Any:
-        parts = batch if isinstance(batch, list | tuple) else [batch]
-        inputs, *labels = (to_device_async(part, device) for part in parts)
-        labels = [part if part.is_floating_point() else part.long() for part in labels]
+        batch = [batch] if isinstance(batch, Tensor) else batch
+        if not isinstance(batch, list | tuple):  # A subclass's own kind.
+            return move_data_to_device(batch, device)
+        inputs, *others = (
+            to_device_async(part, device) if isinstance(part, Tensor) else part for part in batch
+        )
+        if others and isinstance(others[0], Tensor) and not others[0].is_floating_point():
+            others[0] = others[0].long()
         if self.augmentation and self.trainer.training:
-            inputs, *labels = self._augmented(inputs, *labels)
+            inputs, others[0] = self._augmented(inputs, others[0])
         if self.preprocessing:
             inputs = self.preprocessing.normalise(inputs)
-        return inputs.to(self.dtype), *labels
+        return inputs.to(self.dtype), *others
 
     def _augmented(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         inputs = inputs if self.preprocessing else inputs.float()
@@ -126,8 +134,8 @@ class PackModule(LightningModule):
             raise OvnniError("recipe.augmentation.jitter is for images that run from 0 to 1.")
         return augment(inputs, labels, self.augmentation)
 
-    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        total, weight = self._recorded("train_loss", (self.replayed or self.loss)(*batch))
+    def training_step(self, batch: Sequence[Tensor], batch_idx: int = 0) -> Tensor:
+        total, weight = self._recorded("train_loss", (self.replayed or self.loss)(*batch[:2]))
         if self.shards > 1:  # Shards differ in their number of known pixels.
             distributed.all_reduce(weight)
             weight = weight / self.shards
@@ -139,13 +147,19 @@ class PackModule(LightningModule):
         else:
             super().backward(loss, *args, **options)
 
-    def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
-        self._recorded("validation_loss", self.loss(*batch))
+    def validation_step(
+        self, batch: Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int | None = None
+    ) -> None:
+        self._recorded(_of_loader("validation_loss", dataloader_idx), self.loss(*batch[:2]))
 
-    def test_step(self, batch: tuple[Tensor, Tensor]) -> None:
-        self._recorded("test_loss", self.loss(*batch))
+    def test_step(
+        self, batch: Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int | None = None
+    ) -> None:
+        self._recorded(_of_loader("test_loss", dataloader_idx), self.loss(*batch[:2]))
 
-    def predict_step(self, batch: Sequence[Tensor], *_: Any, dataloader_idx: int = 0) -> Tensor:
+    def predict_step(
+        self, batch: Sequence[Tensor], batch_idx: int = 0, dataloader_idx: int = 0
+    ) -> Tensor:
         return self(batch[0])
 
     def on_fit_start(self) -> None:
@@ -163,17 +177,18 @@ class PackModule(LightningModule):
         self.loss_sums = {}
 
     def on_validation_epoch_start(self) -> None:
-        self.loss_sums.pop("validation_loss", None)
+        self._forget("validation_loss")
 
     def on_validation_epoch_end(self) -> None:
         self._log_mean("validation_loss")
 
     def on_train_epoch_end(self) -> None:
         self._log_mean("train_loss")
+        self._forget("train_loss")
 
     def on_test_epoch_end(self) -> None:
         self._log_mean("test_loss")
-        self.loss_sums.pop("test_loss", None)
+        self._forget("test_loss")
 
     @property
     def further_arguments(self) -> dict[str, Any]:
@@ -207,7 +222,7 @@ class PackModule(LightningModule):
         """What is not given comes from the checkpoint, unless it is the user's own code."""
         weights_only = given.setdefault("weights_only", True)
         checkpoint = TorchCheckpointIO().load_checkpoint(checkpoint_path, weights_only=weights_only)
-        wanted = inspect.signature(cls).parameters.keys() - given.keys()
+        wanted = _argument_names(cls) - given.keys()
         given |= saved_arguments.restored(checkpoint, wanted)
         return super().load_from_checkpoint(checkpoint_path, *args, **given)
 
@@ -224,7 +239,25 @@ class PackModule(LightningModule):
         self.loss_sums[name] = self.loss_sums.get(name, 0) + sums
         return loss
 
-    def _log_mean(self, name: str) -> None:
-        if name in self.loss_sums:
-            mean = self.mean_losses(name).mean()
-            self.log(name, mean, prog_bar=True, sync_dist=self.trainer.world_size > 1)
+    def _log_mean(self, kind: str) -> None:
+        for name in self.loss_sums:
+            if name.startswith(kind):
+                mean = self.mean_losses(name).mean()
+                is_shared = self.trainer.world_size > 1
+                self.log(name, mean, prog_bar=True, sync_dist=is_shared, add_dataloader_idx=False)
+
+    def _forget(self, kind: str) -> None:
+        self.loss_sums = {k: sums for k, sums in self.loss_sums.items() if not k.startswith(kind)}
+
+
+def _of_loader(name: str, index: int | None) -> str:
+    """As Lightning names the figures of several loaders."""
+    return name if index is None else f"{name}/dataloader_idx_{index}"
+
+
+def _argument_names(kind: type) -> set[str]:
+    """With those that its `**kwargs` pass on."""
+    parameters = inspect.signature(kind).parameters.values()
+    passes_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    inherited = _argument_names(kind.__mro__[1]) if passes_on else set()
+    return {parameter.name for parameter in parameters} | inherited
