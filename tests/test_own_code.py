@@ -1,13 +1,17 @@
 """A researcher's own loss, activation and initialiser, and a store that never serves stale work."""
 
+import argparse
+import os
 import sys
 from dataclasses import replace
+from functools import partial
 from importlib import invalidate_caches
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from omegaconf import OmegaConf
 from PIL import Image
 from torch import nn
 from torch.nn import functional as F
@@ -44,7 +48,7 @@ def write(tmp_path, monkeypatch):
 
     yield write
     write()
-    vars(watched_reads()).update(files={}, written=set(), untraceable=set())
+    vars(watched_reads()).update(files={}, readers={}, written=set(), untraceable=set())
 
 
 def trained(run):
@@ -129,6 +133,7 @@ def test_an_initialiser_draws_each_members_own_weights(tmp_path):
         ("recipe.loss={_target_:torch.nn.CrossEntropyLoss,gama:2}", "argument 'gama'"),
         ("recipe.one_vs_all_loss={_target_:torch.nn.BCEWithLogitsLoss}", "would change nothing"),
         ("recipe.loss={_target_:torch.nn.BCEWithLogitsLoss}", "fails on logits ("),
+        ("recipe.initialiser={_target_:builtins.repr}", "changed no weight"),
         ("+init._target_=torch.nn.init.eye_", "goes in recipe.initialiser"),
     ],
 )
@@ -218,6 +223,49 @@ def test_a_key_follows_a_helper_however_it_is_reached(write, plugin, helper):
         return as_target({"_target_": "own_plugin.f"}, "f").source
 
     assert source(2) == source(2, "# A comment.\n") != source(3)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "args = argparse.Namespace(s={0})\ndef f(x): return args.s * x",
+        "config = OmegaConf.create(dict(s={0}))\ndef f(x): return config.s * x",
+        "f = nn.Sequential(nn.CrossEntropyLoss(label_smoothing={0}))",
+        "inner = partial(F.cross_entropy, label_smoothing={0})\ndef f(x): return inner(x)",
+        "act = F.relu if {0} else F.gelu\ndef f(x): return act(x)",
+        "a, b = {0}, 1 - {0}\ndef f(x): return a * x + b",
+        "os.environ['OWN_S'] = '{0}'\nenv = lambda n: os.getenv(n)\ndef f(x): return env('OWN_S')",
+    ],
+)
+def test_a_key_follows_a_scripts_settings_wherever_they_are_held(script, monkeypatch):
+    def source(value):
+        names = {"__name__": "__main__", "argparse": argparse, "os": os, "OmegaConf": OmegaConf}
+        names |= {"nn": nn, "F": F, "partial": partial}
+        exec(script.format(value), names)
+        return as_target(names["f"], "f").source
+
+    monkeypatch.setenv("OWN_S", "")
+    assert source(0) == source(0) != source(1)
+
+
+@pytest.mark.parametrize("path", ["'scale.txt'", "Path(__file__).with_name('scale.txt')"])
+def test_two_projects_that_share_a_store_read_their_own_files(tmp_path, write, monkeypatch, path):
+    source = f"""
+from pathlib import Path
+def scale(network): next(network.parameters()).mul_(float(Path({path}).read_text()))
+"""
+    runs = []
+    for scale in ("2", "3"):
+        (tmp_path / scale).mkdir()
+        monkeypatch.chdir(tmp_path / scale)
+        monkeypatch.syspath_prepend(tmp_path / scale)
+        monkeypatch.delitem(sys.modules, "own_scale", raising=False)
+        Path("own_scale.py").write_text(source)
+        Path("scale.txt").write_text(scale)
+        own = "recipe.initialiser={_target_:own_scale.scale}"
+        runs.append(trained(train(tmp_path, *SMALL, "method=[mcp]", own)))
+    del sys.modules["own_scale"]
+    assert runs == [1, 1]
 
 
 def test_a_file_edited_after_its_import_keeps_the_key_of_the_code_that_runs(write):

@@ -7,7 +7,7 @@ import linecache
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from importlib import import_module
@@ -22,11 +22,14 @@ from ovnni.core.digests import digest
 from ovnni.core.source_files import absolute_name, is_library, module_digests, users_file
 
 CONSTANTS = (int, float, str, tuple, list, dict, set, Tensor, np.ndarray)
+WITHOUT_SETTINGS = ("builtins", "logging", "os", "threading", "typing", "_io", "_thread", "_abc")
+"""The modules whose objects say nothing about a member."""
 Seen = dict[int, Any]
 """What a walk has reached, by id. Holding each object keeps its id from being given to another."""
 
 
 def source_digest(*things: object) -> str:
+    """In any order, as keys of networks have it."""
     return digest(sorted({text for thing in things for text in _sources(thing, {})}))
 
 
@@ -46,7 +49,7 @@ def code_digests(*things: object) -> dict[str, str]:
     for thing in things:
         named: Any = thing if hasattr(thing, "__qualname__") else type(thing)
         if not is_library(named.__module__):
-            digests[f"{named.__module__}:{named.__qualname__}"] = source_digest(named)
+            digests[f"{named.__module__}:{named.__qualname__}"] = digest(describe(named))
     return dict(sorted(digests.items()))
 
 
@@ -58,7 +61,7 @@ def describe(value: object, seen: Seen | None = None) -> str:
     if isinstance(value, set | frozenset):
         return repr(sorted(map(describe, value)))
     sources = _sources(value, {} if seen is None else seen)
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)) + "".join(sources)
+    return _shown(value) + "".join(sources)
 
 
 def _sources(thing: Any, seen: Seen) -> list[str]:
@@ -78,7 +81,7 @@ def _texts_and_parts(thing: Any, seen: Seen) -> tuple[list[str], list[Any]]:
         case dict():
             return [], list(thing.values())
         case partial():
-            return [], [thing.func, thing.args, thing.keywords]
+            return [describe((thing.func, thing.args, thing.keywords), seen)], []
         case property():
             return [], [thing.fget]
         case staticmethod() | classmethod():
@@ -90,20 +93,30 @@ def _texts_and_parts(thing: Any, seen: Seen) -> tuple[list[str], list[Any]]:
             return _of_constants(values, seen), [*thing.__bases__, *vars(thing).values()]
     if inspect.ismethod(thing):
         return [], [thing.__func__, thing.__self__]
-    if users_file(type(thing).__module__) or type(thing).__module__ == "__main__":
-        return [describe(getattr(thing, "__dict__", None), seen)], [type(thing)]
-    # Decorators, such as lru_cache and torch.no_grad, leave the user's function here.
-    return [], [inspect.getattr_static(thing, "__wrapped__", None)]
+    if isinstance(thing, ModuleType | type) or type(thing).__module__ in WITHOUT_SETTINGS:
+        return [], []
+    if wrapped := inspect.getattr_static(thing, "__wrapped__", None):
+        return [], [wrapped]  # As lru_cache and torch.no_grad leave the user's function.
+    if inspect.isroutine(thing):
+        return [], []
+    # A container of a library's, such as a config, shows its content and keeps caches.
+    is_container = isinstance(thing, Mapping | Sequence) and not users_file(type(thing).__module__)
+    state = None if is_container else getattr(thing, "__dict__", None)
+    return [describe(state, seen) if state else _shown(thing)], [type(thing)]
+
+
+def _shown(value: object) -> str:
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
 def _of_function(function: FunctionType, seen: Seen) -> tuple[list[str], list[Any]]:
     blocks = list(_blocks(function.__code__))
     names = [name for block in blocks for name in block.co_names]
-    parts = [function.__globals__.get(name) for name in names]
-    parts += _imported_by(blocks, function.__globals__.get("__package__"))
-    for cell in function.__closure__ or ():
+    named = {name: function.__globals__.get(name) for name in names}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # It is still empty.
-            parts.append(cell.cell_contents)
+            named[name] = cell.cell_contents
+    parts = [*named.values(), *_imported_by(blocks, function.__globals__.get("__package__"))]
     modules: set[ModuleType] = set()
     for part in parts:  # It grows, as `package.module.function` is followed.
         if isinstance(part, ModuleType) and part not in modules and not is_library(part.__name__):
@@ -113,9 +126,18 @@ def _of_function(function: FunctionType, seen: Seen) -> tuple[list[str], list[An
     parts += [function.__defaults__, function.__kwdefaults__]
 
     texts = [_text(function.__code__), *_of_constants(parts, seen)]
-    if {"environ", "getenv"} & set(names):
-        words = (word for block in blocks for word in block.co_consts if isinstance(word, str))
-        texts += [f"{word}={os.environ[word]}" for word in words if word in os.environ]
+    texts += [  # Such as `activation = F.gelu`.
+        f"{name}={value.__name__}"
+        for name, value in named.items()
+        if (inspect.isroutine(value) or inspect.isclass(value)) and name != "__class__"
+        if getattr(value, "__name__", name) != name
+    ]
+    words = (word for block in blocks for word in block.co_consts if isinstance(word, str))
+    texts += [
+        f"{word}={os.environ[word]}"
+        for word in words
+        if word[1:] and word.isidentifier() and word in os.environ
+    ]
     return texts, parts
 
 

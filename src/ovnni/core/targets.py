@@ -12,7 +12,7 @@ from typing import Any
 
 from ovnni.core.digests import digest
 from ovnni.core.errors import OvnniError
-from ovnni.core.loaded_code import describe, modules_behind, source_digest
+from ovnni.core.loaded_code import describe, modules_behind
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,7 @@ def as_target(choice: Any, where: str) -> Target:
                 inspect.signature(given).bind_partial(**options)
     except TypeError as error:
         raise OvnniError(f"In the settings of {where}: {name} {error}.") from error
-    return Target(name, options, _digest_of(given), given)
-
-
-def _digest_of(given: Any) -> str:
-    if _takes_options(given):
-        return digest(source_digest(given), modules_behind(given))
-    state = getattr(given, "__dict__", None)
-    return digest(describe(given), describe(state), modules_behind(given, state))
+    return Target(name, options, digest(describe(given), modules_behind(given)), given)
 
 
 def _takes_options(given: Any) -> bool:

@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+from ovnni.core.digests import digest_tensors
+from ovnni.core.errors import OvnniError
 from ovnni.core.member import Init
 from ovnni.core.targets import Target, asked_for
 
@@ -33,10 +35,15 @@ def initialise(network: nn.Module, init: Init, generator: torch.Generator) -> No
 @torch.no_grad()
 def apply_initialiser(network: nn.Module, target: Target) -> None:
     """One that takes a `tensor`, as those of torch.nn.init do, gets each matrix or kernel."""
-    initialiser = target.made()
+    initialiser, before = target.made(), digest_tensors(network.state_dict())
     if asked_for(initialiser, {"tensor": None}):
         for weight in network.parameters():
             if weight.ndim > 1:
                 weight.copy_(initialiser(weight.contiguous()))
     else:
         initialiser(network)
+    if digest_tensors(network.state_dict()) == before:
+        raise OvnniError(
+            f"The initialiser {target.name} changed no weight. It gets the whole network: for a "
+            "function of one layer, call `network.apply` with that."
+        )

@@ -30,17 +30,23 @@ class Reads:
 
     files: dict[str, str] = field(default_factory=dict)
     """The digest of each as it was last read. That of a missing one is empty."""
+    readers: dict[str, str] = field(default_factory=dict)
+    """The files of the user's modules that read those, since a copy elsewhere may read others."""
     written: set[str] = field(default_factory=set)
     untraceable: set[str] = field(default_factory=set)
 
     @property
     def record(self) -> dict[str, Any]:
         files = {path: found for path, found in self.files.items() if path not in self.written}
-        return {"files": files, "untraceable": sorted(self.untraceable)}
+        readers = dict(self.readers) if files else {}
+        return {"files": files, "readers": readers, "untraceable": sorted(self.untraceable)}
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if (event == "open" or event in UNTRACEABLE) and _is_for_the_user(sys._getframe(1)):
+        if event != "open" and event not in UNTRACEABLE:
+            return
+        if caller := _users_caller(sys._getframe(1)):
             if event == "open":
+                self.readers[caller.get("__name__", "")] = caller.get("__file__") or ""
                 self._opened(arguments[0], arguments[2])
             else:
                 self.untraceable.add(UNTRACEABLE[event])
@@ -48,7 +54,7 @@ class Reads:
     def _opened(self, file: Any, flags: int) -> None:
         if isinstance(file, int):
             return
-        path = str(Path(os.fsdecode(file)).absolute())
+        path = str(Path(os.fsdecode(file)))  # A relative one is checked from where a run starts.
         if "__pycache__" in path:
             with suppress(ValueError):
                 path = source_from_cache(path)
@@ -71,24 +77,29 @@ def why_stale(record: dict[str, Any]) -> str:
     for path, digest in record.get("files", {}).items():
         if _digest_of(path) != digest:
             return f"your code read {path}, which has changed"
+    for module, file in record.get("readers", {}).items():
+        if getattr(sys.modules.get(module), "__file__", file) != file:
+            return f"your code read files as {file}, and now lies elsewhere"
     for deed in record.get("untraceable", []):
         return f"your code {deed}, and what it learned there cannot be checked"
     return ""
 
 
-def _is_for_the_user(frame: FrameType | None) -> bool:
-    """Whether ovnni called the user's code, which did this. A Dataset's reads are in the key, and
-    what a library does as it is imported is its own affair."""
-    is_users = False
+def _users_caller(frame: FrameType | None) -> dict[str, Any] | None:
+    """The globals of the user's code that did this, if ovnni called it for a member. A Dataset's
+    reads are in the key, and what a library does as it is imported is its own affair."""
+    caller = None
     while frame:
         module, file = frame.f_globals.get("__name__") or "", frame.f_code.co_filename
         if module.startswith("ovnni."):
-            return is_users and module.startswith(CALLERS)
-        if frame.f_code.co_name == "<module>" and not is_users and is_installed(file):
-            return False
-        is_users = is_users or not (file.startswith("<frozen") or is_installed(file))
+            return caller if module.startswith(CALLERS) else None
+        if not caller and not file.startswith("<frozen"):
+            if not is_installed(file):
+                caller = frame.f_globals
+            elif frame.f_code.co_name == "<module>":
+                return None
         frame = frame.f_back
-    return False
+    return None
 
 
 def _digest_of(path: str) -> str:

@@ -1,12 +1,14 @@
 """Shares a plan's jobs out over the ranks of a launch."""
 
 import os
+import traceback
 from contextlib import ExitStack
 from itertools import groupby
 
 from filelock import Timeout
 
 from ovnni.core.errors import OvnniError, bullets
+from ovnni.core.source_files import is_installed
 from ovnni.devices.world import World
 from ovnni.store.members import Store
 from ovnni.training.job import TrainingContext, train_job
@@ -66,7 +68,13 @@ def attempt(
             if isinstance(error, OSError) or os.environ.get("OVNNI_DEBUG"):
                 raise
             kind = "" if isinstance(error, OvnniError) else f"{type(error).__name__}: "
-            return [f"{job.name}: {kind}{error}"]
+            return [f"{job.name}: {kind}{error}{_place_in_users_code(error)}"]
+
+
+def _place_in_users_code(error: BaseException) -> str:
+    frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
+    places = [f" ({f.filename}, line {f.lineno})" for f in frames if not is_installed(f.filename)]
+    return places[-1] if places else ""
 
 
 def _train_together(
