@@ -230,6 +230,7 @@ def test_a_key_follows_a_helper_however_it_is_reached(write, plugin, helper):
     [
         "args = argparse.Namespace(s={0})\ndef f(x): return args.s * x",
         "config = OmegaConf.create(dict(s={0}))\ndef f(x): return config.s * x",
+        "from sklearn.svm import SVC\nsvm = SVC(tol={0})\ndef f(x): return svm.tol * x",
         "f = nn.Sequential(nn.CrossEntropyLoss(label_smoothing={0}))",
         "inner = partial(F.cross_entropy, label_smoothing={0})\ndef f(x): return inner(x)",
         "act = F.relu if {0} else F.gelu\ndef f(x): return act(x)",

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from ovnni.core.digests import digest
-from ovnni.core.source_files import absolute_name, is_library, module_digests, users_file
+from ovnni.core.source_files import SCRIPT, absolute_name, is_library, module_digests, users_file
 
 CONSTANTS = (int, float, str, tuple, list, dict, set, Tensor, np.ndarray)
 WITHOUT_SETTINGS = ("builtins", "logging", "os", "threading", "typing", "_io", "_thread", "_abc")
@@ -40,7 +40,7 @@ def modules_behind(*things: object) -> dict[str, str]:
     for thing in things:
         _sources(thing, seen)
     code = (found for found in seen.values() if inspect.isclass(found) or inspect.isfunction(found))
-    return module_digests({found.__module__ for found in code if not is_library(found.__module__)})
+    return module_digests({found.__module__ or SCRIPT for found in code})
 
 
 def code_digests(*things: object) -> dict[str, str]:
@@ -99,10 +99,13 @@ def _texts_and_parts(thing: Any, seen: Seen) -> tuple[list[str], list[Any]]:
         return [], [wrapped]  # As lru_cache and torch.no_grad leave the user's function.
     if inspect.isroutine(thing):
         return [], []
-    # A container of a library's, such as a config, shows its content and keeps caches.
-    is_container = isinstance(thing, Mapping | Sequence) and not users_file(type(thing).__module__)
-    state = None if is_container else getattr(thing, "__dict__", None)
-    return [describe(state, seen) if state else _shown(thing)], [type(thing)]
+    kind = type(thing)
+    is_users = kind.__module__ == SCRIPT or bool(users_file(kind.__module__))
+    # A library's container, such as a config, shows its content and keeps caches.
+    is_shown = isinstance(thing, Mapping | Sequence) and not is_users
+    state = None if is_shown else getattr(thing, "__dict__", None)
+    text = describe(state, seen) if state else _shown(thing)
+    return [f"{kind.__qualname__} {text}"], [kind] if is_users else []
 
 
 def _shown(value: object) -> str:
