@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,11 @@ def digest(*parts: Any) -> str:
         else:
             hasher.update(json.dumps(part, sort_keys=True).encode())
     return hasher.hexdigest()[:24]
+
+
+def without_addresses(text: str) -> str:
+    """A `repr` that is the same in every process."""
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
 
 
 def digest_rows(tensor: Tensor) -> list[str]:

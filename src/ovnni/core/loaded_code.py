@@ -5,7 +5,6 @@ import dis
 import inspect
 import linecache
 import os
-import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -18,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ovnni.core.digests import digest
+from ovnni.core.digests import digest, without_addresses
 from ovnni.core.source_files import SCRIPT, absolute_name, is_library, module_digests, users_file
 
 CONSTANTS = (int, float, str, tuple, list, dict, set, Tensor, np.ndarray)
@@ -46,11 +45,19 @@ def modules_behind(*things: object) -> dict[str, str]:
 def code_digests(*things: object) -> dict[str, str]:
     """Of each class or function that is the user's, and of each module behind them, by name."""
     digests = modules_behind(*things)
-    for thing in things:
-        named: Any = thing if hasattr(thing, "__qualname__") else type(thing)
+    for named in map(_itself_or_its_class, things):
         if not is_library(named.__module__):
-            digests[f"{named.__module__}:{named.__qualname__}"] = digest(describe(named))
+            digests[import_path(named)] = digest(describe(named))
     return dict(sorted(digests.items()))
+
+
+def import_path(thing: object) -> str:
+    named = _itself_or_its_class(thing)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def _itself_or_its_class(thing: object) -> Any:
+    return thing if hasattr(thing, "__qualname__") else type(thing)
 
 
 def describe(value: object, seen: Seen | None = None) -> str:
@@ -61,7 +68,7 @@ def describe(value: object, seen: Seen | None = None) -> str:
     if isinstance(value, set | frozenset):
         return repr(sorted(map(describe, value)))
     sources = _sources(value, {} if seen is None else seen)
-    return _shown(value) + "".join(sources)
+    return without_addresses(repr(value)) + "".join(sources)
 
 
 def _sources(thing: Any, seen: Seen) -> list[str]:
@@ -104,12 +111,8 @@ def _texts_and_parts(thing: Any, seen: Seen) -> tuple[list[str], list[Any]]:
     # A library's container, such as a config, shows its content and keeps caches.
     is_shown = isinstance(thing, Mapping | Sequence) and not is_users
     state = None if is_shown else getattr(thing, "__dict__", None)
-    text = describe(state, seen) if state else _shown(thing)
+    text = describe(state, seen) if state else without_addresses(repr(thing))
     return [f"{kind.__qualname__} {text}"], [kind] if is_users else []
-
-
-def _shown(value: object) -> str:
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
 def _of_function(function: FunctionType, seen: Seen) -> tuple[list[str], list[Any]]:

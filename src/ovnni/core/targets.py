@@ -12,7 +12,7 @@ from typing import Any
 
 from ovnni.core.digests import digest
 from ovnni.core.errors import OvnniError
-from ovnni.core.loaded_code import describe, modules_behind
+from ovnni.core.loaded_code import describe, import_path, modules_behind
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,6 @@ def split_options(given: Any) -> tuple[Any, dict[str, Any]]:
             json.dumps(given.keywords)
             return given.func, given.keywords
     return given, {}
-
-
-def import_path(target: object) -> str:
-    named: Any = target if hasattr(target, "__qualname__") else type(target)
-    return f"{named.__module__}:{named.__qualname__}"
 
 
 def imported(path: str) -> Any:

@@ -85,16 +85,15 @@ class Samples:
         changed = {key: change(reader) for key, reader in self.readers.items()}
         return type(self)([replace(sample, reader=changed[id(sample.reader)]) for sample in self])
 
+    def with_values(self, **columns: Iterable[Any]) -> Self:
+        """Each column is a field of `Sample`, with a value for each sample."""
+        rows = zip(self, *columns.values(), strict=True)
+        return type(self)(
+            [replace(sample, **dict(zip(columns, row, strict=True))) for sample, *row in rows]
+        )
+
     def stamped(self) -> Self:
-        return type(self)([replace(sample, stamp=stamp_of(sample.source)) for sample in self])
-
-    def with_sketches(self, sketches: Iterable[bytes]) -> Self:
-        pairs = zip(self, sketches, strict=True)
-        return type(self)([replace(sample, sketch=sketch) for sample, sketch in pairs])
-
-    def with_identities(self, identities: Iterable[str]) -> Self:
-        pairs = zip(self, identities, strict=True)
-        return type(self)([replace(sample, identity=identity) for sample, identity in pairs])
+        return self.with_values(stamp=map(stamp_of, self.sources))
 
 
 class DatasetReader:

@@ -166,7 +166,7 @@ class Split:
         table = torch.tensor(lookup, dtype=torch.int16)
         masks = self.labels.with_readers(lambda reader: partial(_read_and_look_up, reader, table))
         identities = [digest(identity, lookup) for identity in masks.identities]
-        return replace(self, labels=masks.with_identities(identities))
+        return replace(self, labels=masks.with_values(identity=identities))
 
 
 def _rows(tensor: Tensor, indices: Tensor) -> Tensor:

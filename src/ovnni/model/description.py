@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from ovnni import methods  # noqa: F401 (Importing them enters their rules in RULES.)
 from ovnni.core.errors import OvnniError
+from ovnni.core.loaded_code import import_path
 from ovnni.core.member import Architecture, Blueprint
 from ovnni.core.seeds import seeded
-from ovnni.core.targets import Target, import_path
+from ovnni.core.targets import Target
 from ovnni.methods.rule import RULES, Rule
 from ovnni.model.saved_rule import Code
 from ovnni.networks.factory import build_trained, is_imported, skeleton

@@ -21,6 +21,11 @@ LEAST_RUNNER_UP, LEAST_TOP_TWO = 0.15, 0.9
 """The scores at which an image is torn between two classes."""
 
 
+def images_to_promise(keep: float) -> int:
+    """With fewer, not even the lowest of them would reject as little as was asked."""
+    return ceil(keep / (1 - keep) - 1e-9)
+
+
 class Classify(Task):
     name, has_masks, unit = "classify", False, "images"
     class_metric, class_metric_title = "recall", "recall"
@@ -75,8 +80,7 @@ class Classify(Task):
         return [f"{unknown}: {reasons}." if reasons else f"{unknown}.", *known_line(known)]
 
     def fewest_calibration_images(self, keep: float) -> int:
-        """With fewer, not even the lowest of them would reject as little as was asked."""
-        return max(FEWEST_IMAGES, ceil(keep / (1 - keep) - 1e-9))
+        return max(FEWEST_IMAGES, images_to_promise(keep))
 
     def table_row(self, record: Any, classes: Sequence[str]) -> dict[str, Any]:
         is_outlier = bool(record["group"] >= FIRST_OUTLIER_SET)

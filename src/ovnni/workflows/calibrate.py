@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
-from math import ceil, inf
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ from ovnni.features.runner import Runner
 from ovnni.methods.scoring import HeldBackScores, score_rules
 from ovnni.model.loading import as_model
 from ovnni.model.model import CANNOT_CHECK, Model
+from ovnni.tasks.classify import images_to_promise
 from ovnni.workflows.fitting import calibration_from
 
 LEAST_KEPT = 0.01
@@ -125,7 +126,7 @@ def _on_known_images(
 
 
 def _note_if_extrapolated(model: Model, progress: Progress) -> None:
-    certainties, needed = model.calibration.certainties, ceil(model.keep / (1 - model.keep) - 1e-9)
+    certainties, needed = model.calibration.certainties, images_to_promise(model.keep)
     if certainties is not None and len(certainties) < needed:
         progress.note(
             f"To promise {model.keep:.1%} takes {needed:,} images, and the model holds the scores "

@@ -1,6 +1,5 @@
 """Fitting and comparing methods from Python, without Hydra."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
@@ -9,10 +8,12 @@ from typing import Any
 
 from torch import nn
 
+from ovnni.core.digests import without_addresses
 from ovnni.core.errors import OvnniError, check_choice
+from ovnni.core.loaded_code import import_path
 from ovnni.core.member import SINE_INIT, Adaptation, Architecture, Init, Recipe
 from ovnni.core.process import quiet_lightning
-from ovnni.core.targets import import_path, split_options
+from ovnni.core.targets import split_options
 from ovnni.data.corpus import Corpus, DataSettings
 from ovnni.data.splits.assembly import assemble
 from ovnni.devices.hardware import Hardware
@@ -125,7 +126,7 @@ def compare(
         settings={
             "recipe": asdict(recipe, dict_factory=_without_code),
             "init": asdict(init),
-            "methods": re.sub(r" at 0x\w+", "", repr(methods)),
+            "methods": without_addresses(repr(methods)),
             "trunk": repr(trunk),
             "adaptation": adaptation and repr(adaptation),
             "keep": keep,

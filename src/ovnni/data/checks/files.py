@@ -130,9 +130,12 @@ def checked(
     usable = torch.tensor(kept, dtype=torch.int64)
     images, labels = images[usable], labels[usable]
     if isinstance(labels, Samples):
-        labels = labels.with_identities(found.mask_digest for found in inspections)
-    images = images.with_sketches(found.sketch for found in inspections)
-    return Split(images.with_identities(found.image_digest for found in inspections), labels)
+        labels = labels.with_values(identity=[found.mask_digest for found in inspections])
+    images = images.with_values(
+        identity=[found.image_digest for found in inspections],
+        sketch=[found.sketch for found in inspections],
+    )
+    return Split(images, labels)
 
 
 def _inspect(

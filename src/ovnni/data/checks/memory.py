@@ -1,7 +1,6 @@
 """Remembers what checking a file found, so that an unchanged file is not decoded again."""
 
 import json
-import re
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
@@ -10,6 +9,8 @@ from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+from ovnni.core.digests import without_addresses
 
 FINDINGS_VERSION = 2
 """Raise it when a check, or the search for near-copies, comes to find something else."""
@@ -75,7 +76,7 @@ def remembering_checks(path: Path) -> Iterator[None]:
 
 def signature(reader: object) -> str:
     """A digest of how files are read."""
-    return sha256(re.sub(r" at 0x[0-9a-f]+", "", ascii(reader)).encode()).hexdigest()
+    return sha256(without_addresses(ascii(reader)).encode()).hexdigest()
 
 
 def remembered(reading: str, sources: list[Any], find: Callable[[], Remembered]) -> Remembered:
