@@ -32,7 +32,8 @@ from ovnni.devices.hardware import Hardware
 from ovnni.features.runner import Runner
 from ovnni.methods import METHODS
 from ovnni.store.members import Store
-from ovnni.training.job import TrainingContext, train_job
+from ovnni.training.context import TrainingContext
+from ovnni.training.job import train_job
 from ovnni.training.plan import Job
 from ovnni.workflows.experiment import Experiment, PlannedRun
 from ovnni.workflows.fitting import fit

@@ -29,7 +29,7 @@ from ovnni.model.model import Model
 from ovnni.networks.factory import build
 from ovnni.store.members import Store
 from ovnni.tasks.segment import SEGMENT
-from ovnni.training.job import TrainingContext
+from ovnni.training.context import TrainingContext
 from ovnni.training.plan import make_plan
 from ovnni.training.scheduler import train
 from timing import machine, seconds, train_afresh

@@ -10,13 +10,14 @@ import torch
 from hydra import compose, initialize_config_dir
 
 from ovnni.cli.known_settings import CONF
+from ovnni.cli.resolving import resolve
 from ovnni.cli.settings import read_experiment
-from ovnni.cli.train import resolve
 from ovnni.core.process import prepare_process
 from ovnni.devices.hardware import Hardware
 from ovnni.features.runner import Runner
 from ovnni.store.members import Store
-from ovnni.training.job import TrainingContext, train_job
+from ovnni.training.context import TrainingContext
+from ovnni.training.job import train_job
 from ovnni.training.plan import Job
 from ovnni.workflows.experiment import PlannedRun
 from ovnni.workflows.fitting import make_models

@@ -16,8 +16,8 @@ from hydra import compose, initialize_config_dir
 from PIL import Image
 
 from ovnni.cli.known_settings import CONF
+from ovnni.cli.resolving import resolve
 from ovnni.cli.settings import read_experiment
-from ovnni.cli.train import resolve
 from ovnni.data.augmentation import draw_views
 from ovnni.data.residency import resident
 from ovnni.data.split import Split

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from fields import read_tasks
 from ovnni.cli.known_settings import CONF
+from ovnni.cli.resolving import resolve
 from ovnni.cli.settings import read_experiment
-from ovnni.cli.train import resolve
 from ovnni.core.labels import OUTLIER
 from ovnni.core.process import prepare_process
 from ovnni.data.split import Split
@@ -24,7 +24,7 @@ from ovnni.methods.evidence import fit_regression, kernel
 from ovnni.review.doubtful_labels import label_doubts
 from ovnni.review.suggestions import suggest
 from ovnni.store.members import Store
-from ovnni.training.job import TrainingContext
+from ovnni.training.context import TrainingContext
 from ovnni.training.plan import make_plan
 from ovnni.training.scheduler import train
 from ovnni.workflows.experiment import PlannedRun

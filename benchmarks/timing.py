@@ -14,7 +14,8 @@ from ovnni.core.member import Member
 from ovnni.data.plan import TrainingData
 from ovnni.features.runner import Runner
 from ovnni.store.members import Store
-from ovnni.training.job import TrainingContext, train_job
+from ovnni.training.context import TrainingContext
+from ovnni.training.job import train_job
 from ovnni.training.plan import Job
 
 

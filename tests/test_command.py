@@ -11,7 +11,7 @@ from omegaconf import open_dict
 import fake_data
 from ovnni.cli import settings
 from ovnni.cli.known_settings import CONF
-from ovnni.cli.train import resolve
+from ovnni.cli.resolving import resolve
 from ovnni.methods import METHODS
 from running import (
     TINY,

@@ -25,7 +25,8 @@ from ovnni.features.runner import Runner
 from ovnni.methods import METHODS
 from ovnni.methods.ensembles import EnsembleRule
 from ovnni.store.members import Store
-from ovnni.training import job
+from ovnni.training import member_batches
+from ovnni.training.context import TrainingContext
 from ovnni.training.plan import make_plan
 from ovnni.training.scheduler import train as train_members
 from ovnni.workflows import fitting
@@ -130,7 +131,7 @@ class Spy:
     def __init__(self, runner):
         self.runner, self.scored = runner, []
         self.by_member, self.by_rule = defaultdict(set), {}
-        self.originals = job._source, fitting.fit, fitting.score_rules
+        self.originals = member_batches._source, fitting.fit, fitting.score_rules
 
     def source(self, member, split, context):
         is_for_curves = split is context.data_of(member).validation and not member.recipe.callbacks
@@ -200,11 +201,11 @@ def test_nothing_scores_an_image_or_a_group_that_it_learnt_from(
         run = PlannedRun.of(experiment, ovnni.Hardware("cpu"))
         spy = Spy(runner := Runner(torch.device("cpu"), Store(Path(scratch, "store"))))
         with (
-            mock.patch.object(job, "_source", spy.source),
+            mock.patch.object(member_batches, "_source", spy.source),
             mock.patch.multiple(fitting, fit=spy.fit, score_rules=spy.score_rules),
         ):
             train_members(
-                make_plan(run.members, runner.store), job.TrainingContext(run.all_data, runner)
+                make_plan(run.members, runner.store), TrainingContext(run.all_data, runner)
             )
             models = fitting.make_models(run.methods, run.plan, runner, keep=0.9)
 

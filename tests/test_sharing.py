@@ -16,7 +16,7 @@ from ovnni.evaluation.loop import evaluate
 from ovnni.features.runner import Runner
 from ovnni.methods import METHODS, Setup
 from ovnni.store.members import Store
-from ovnni.training.job import TrainingContext
+from ovnni.training.context import TrainingContext
 from ovnni.training.plan import make_plan
 from ovnni.training.scheduler import train as train_members
 from ovnni.workflows.fitting import make_models

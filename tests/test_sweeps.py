@@ -20,7 +20,7 @@ from matplotlib.axes import Axes
 import fake_data
 import ovnni
 from ovnni.cli.failures import explain
-from ovnni.cli.train import _with_quotes
+from ovnni.cli.overrides import _with_quotes
 from ovnni.core.files import path_text
 from ovnni.data.formats import digits
 from ovnni.evaluation.intervals import Result

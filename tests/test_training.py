@@ -21,13 +21,10 @@ from ovnni.networks.mlp import Mlp
 from ovnni.store.members import Store
 from ovnni.training import objectives
 from ovnni.training.batches import Batches, Images
-from ovnni.training.job import (
-    TrainingContext,
-    initial_network,
-    make_module,
-    train_job,
-    training_batches,
-)
+from ovnni.training.context import TrainingContext
+from ovnni.training.job import train_job
+from ovnni.training.member_batches import training_batches
+from ovnni.training.member_modules import initial_network, make_module
 from ovnni.training.optimisers import rate_factor
 from ovnni.training.plan import Job, make_plan
 from ovnni.training.weight_tracker import WeightTracker

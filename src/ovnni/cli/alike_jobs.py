@@ -11,8 +11,8 @@ from omegaconf import DictConfig, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from ovnni.cli.known_settings import flattened
+from ovnni.cli.resolving import job_settings
 from ovnni.cli.settings import CHECKS_FILE, read_experiment, read_hardware, read_store
-from ovnni.cli.train import job_settings
 from ovnni.core.digests import digest
 from ovnni.core.errors import OvnniError
 from ovnni.data.checks.memory import remembering_checks

@@ -1,17 +1,15 @@
 """`ovnni train`: Hydra composes the config, and each job runs one experiment."""
 
-import argparse
 import os
 import re
 import secrets
 import sys
 import time
 import traceback
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
 
 import hydra
 import yaml
@@ -20,35 +18,29 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from ovnni.cli.failures import explain, short_messages
 from ovnni.cli.known_settings import (
     CONF,
-    check_settings_are_used,
     flattened,
     nearest_setting,
     setting_name,
 )
-from ovnni.cli.saved_config import STORED_NAME, with_saved_config
+from ovnni.cli.overrides import for_hydra, is_override, with_out_folder
+from ovnni.cli.resolving import job_settings
+from ovnni.cli.saved_config import with_saved_config
 from ovnni.core.errors import OvnniError, bullets, check_choice, printable
-from ovnni.core.files import path_text, read_versioned_json, write_json
+from ovnni.core.files import path_text, write_json
 from ovnni.core.output_kinds import FAILURE_FILE, RUN
 from ovnni.core.outputs import Output
 from ovnni.core.process import importing, prepare_process
 
-MULTIRUN = ("-m", "--multirun")
-UNSWEPT_PATHS = r"paths\.\w+|hydra\.(run|sweep)\.dir"
-SINGLE_PATHS = rf"{UNSWEPT_PATHS}|dataset\.(root|labels)|tuned"
-TEXT_SETTINGS = rf"{SINGLE_PATHS}|dataset\.(outliers|classes|held_out)|study\.anomalies\.sets"
-SUBMITIT_TIME = "hydra.launcher.timeout_min=${slurm.time}"
-"""The launcher would end a job after an hour. What the user types comes later, and so wins."""
-
 
 def train(arguments: list[str], *, only_check: bool = False) -> None:
     prepare_process()
-    arguments = with_saved_config(_with_out_folder(arguments, only_check))
+    arguments = with_saved_config(with_out_folder(arguments, only_check))
     _refuse_shadowed_configs(arguments)
     # The default output folder is named here, once, so that all of torchrun's ranks agree on it.
     stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}"
@@ -59,8 +51,8 @@ def train(arguments: list[str], *, only_check: bool = False) -> None:
         world = torchrun_world()
     stamp = world.from_first(lambda: stamp) if world else stamp
     os.environ |= {"OVNNI_STAMP": stamp, "HYDRA_FULL_ERROR": "1"}
-    sys.argv = ["ovnni check" if only_check else "ovnni train", *_for_hydra(arguments)]
-    typed = [argument for argument in sys.argv[1:] if _is_override(argument)]
+    sys.argv = ["ovnni check" if only_check else "ovnni train", *for_hydra(arguments)]
+    typed = [argument for argument in sys.argv[1:] if is_override(argument)]
 
     def task(config: DictConfig) -> None:
         job(config, typed)
@@ -69,69 +61,6 @@ def train(arguments: list[str], *, only_check: bool = False) -> None:
         hydra.main(str(CONF), "config", version_base="1.3")(check_job if only_check else task)()
     if world:
         world.gather(None)  # No rank leaves while the first is still writing the results.
-
-
-def _with_out_folder(arguments: list[str], only_check: bool) -> list[str]:
-    """`--out DIR` as the override that it stands for. A check writes nothing, and sweeps
-    nothing."""
-    parser = argparse.ArgumentParser("ovnni train", add_help=False, allow_abbrev=False)
-    parser.add_argument("--out")
-    options, others = parser.parse_known_args(arguments)
-    is_sweep = any(flag in others for flag in MULTIRUN)
-    if only_check and is_sweep:
-        raise OvnniError("ovnni check takes one value for each setting. Leave -m out.")
-    if options.out is None and not only_check:
-        return others
-    key = "hydra.sweep.dir" if is_sweep else "hydra.run.dir"
-    kept = [each for each in others if not each.startswith(f"{key}=")]
-    if len(kept) < len(others) and not only_check:
-        raise OvnniError(f"Give either --out or {key}.")
-    folder = "." if only_check else str(Path(options.out).expanduser())
-    kept.insert(_first_override(kept), f"{key}={_quoted(folder)}")
-    return kept
-
-
-def _is_override(argument: str) -> bool:
-    return "=" in argument and argument[0] != "-"
-
-
-def _first_override(arguments: Sequence[str]) -> int:
-    """Hydra wants all overrides in a row."""
-    overrides = (index for index, each in enumerate(arguments) if _is_override(each))
-    return next(overrides, len(arguments))
-
-
-def _quoted(text: str) -> str:
-    escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + ("\\'" if m[2] else ""), text)
-    return f"'{escaped}'"
-
-
-def _for_hydra(arguments: list[str]) -> list[str]:
-    """Among other things with -m first, since Hydra refuses it between two overrides."""
-    is_sweep = any(flag in arguments for flag in MULTIRUN)
-    quoted = [_with_quotes(argument, is_sweep) for argument in arguments]
-    if any(argument.startswith("hydra/launcher=submitit") for argument in arguments):
-        quoted.insert(_first_override(quoted), SUBMITIT_TIME)
-    return sorted(quoted, key=lambda argument: argument not in MULTIRUN)
-
-
-def _with_quotes(argument: str, is_sweep: bool) -> str:
-    """Paths and names stay text, whether they hold an accent, a bracket or only digits."""
-    key, _, value = argument.partition("=")
-    if key == "dataset.group" and value not in ("", "null") and value[0] not in "'\"":
-        return f"{key}={_quoted(value)}"
-    is_text = re.fullmatch(TEXT_SETTINGS, key) and value not in ("", "null", "[]")
-    if not is_text or value[0] in "'\"":
-        return argument
-    if re.fullmatch(UNSWEPT_PATHS, key) or os.path.exists(os.path.expanduser(value)):  # noqa: PTH110, PTH111
-        return f"{key}={_quoted(value)}"
-    if is_sweep and "," in value:
-        return argument
-    if re.fullmatch(SINGLE_PATHS, key) or value[0] + value[-1] not in ("[]", "{}"):
-        return f"{key}={_quoted(value)}"
-    if value[0] == "{" or set(value) & set("'\""):
-        return argument
-    return f"{key}=[{','.join(_quoted(part.strip()) for part in value[1:-1].split(','))}]"
 
 
 def _refuse_shadowed_configs(arguments: list[str]) -> None:
@@ -168,58 +97,6 @@ def _config_message(error: Exception) -> str:
             return f"Write +{name}=..., with the plus."
         return f"There is no setting '{name}'. {nearest_setting(name)}"
     return re.split(r"\n\s*(?:Config search path|See https|full_key)", str(error))[0].strip()
-
-
-def resolve(
-    config: DictConfig, recipe: str, overrides: Sequence[str], *, is_saved: bool = False
-) -> dict[str, Any]:
-    """Plain settings, with the budget applied to those that exist and that the user did not type.
-    Hydra cannot do that itself: a budget depends on the recipe that the experiment chose."""
-    with open_dict(config):
-        changes = config.pop("scale_down", {})
-    typed = set(map(setting_name, overrides))
-    unresolved = cast(dict[str, Any], OmegaConf.to_container(config))
-    check_settings_are_used(unresolved, typed, is_saved=is_saved)
-    if "recipe.steps" in typed:
-        typed.add("recipe.epochs")
-    for key, value in {**changes.get("all", {}), **changes.get(recipe, {})}.items():
-        parent, _, name = key.rpartition(".")
-        node = OmegaConf.select(config, parent)
-        if node and name in node and key not in typed:
-            node[name] = value
-    if config.tuned and not OmegaConf.is_list(config.tuned):  # A saved config has them applied.
-        _apply_tuned(config, Path(config.tuned).expanduser(), typed)
-    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
-
-
-def job_settings(config: DictConfig, state: HydraConf) -> dict[str, Any]:
-    recipe, is_saved = state.runtime.choices.get("recipe", ""), state.job.config_name == STORED_NAME
-    return resolve(config, recipe, state.overrides.task, is_saved=is_saved)
-
-
-def _apply_tuned(config: DictConfig, path: Path, typed: Collection[str]) -> None:
-    """`config.tuned` becomes the names of the methods that took settings from the file."""
-    if not path.is_file():
-        raise OvnniError(
-            f"There is no file {path}. A sweep with dataset.development=true writes it."
-        )
-    saved, held_out = read_versioned_json(path, 1), config.dataset.held_out or []
-    names = {str(name) for name in (held_out if OmegaConf.is_list(held_out) else [held_out])}
-    if seen := sorted(names.intersection(saved["held_out"])):
-        raise OvnniError(
-            f"{path} was tuned on {', '.join(seen)}, which this run would test on. Tune with other "
-            "classes in dataset.held_out."
-        )
-    config.tuned = [name for name in saved["methods"] if config.method.get(name) is not None]
-    if not config.tuned:
-        raise OvnniError(
-            f"{path} is for {', '.join(saved['methods'])}, and this run has no such method."
-        )
-    for name in config.tuned:
-        for key, value in saved["methods"][name]["settings"].items():
-            if key in typed:
-                raise OvnniError(f"{path} sets {key} too. Leave one of the two out.")
-            OmegaConf.update(config, key, value, force_add=True)
 
 
 def job(config: DictConfig, typed: Sequence[str]) -> None:

@@ -11,7 +11,8 @@ from ovnni.core.errors import OvnniError, bullets
 from ovnni.core.source_files import is_installed
 from ovnni.devices.world import World
 from ovnni.store.members import Store
-from ovnni.training.job import TrainingContext, train_job
+from ovnni.training.context import TrainingContext
+from ovnni.training.job import train_job
 from ovnni.training.plan import Job, TrainingPlan
 
 

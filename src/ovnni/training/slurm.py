@@ -18,7 +18,7 @@ from ovnni.data.plan import TrainingData
 from ovnni.devices.hardware import Hardware
 from ovnni.features.runner import Runner
 from ovnni.store.members import Store
-from ovnni.training.job import TrainingContext
+from ovnni.training.context import TrainingContext
 from ovnni.training.plan import Job, TrainingPlan
 from ovnni.training.scheduler import TrainingFailedError, attempt, generations
 from ovnni.training.watcher import Watcher

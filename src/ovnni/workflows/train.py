@@ -31,7 +31,7 @@ from ovnni.report.style import Figures
 from ovnni.store.housekeeping import in_use
 from ovnni.store.members import Store, read_info
 from ovnni.studies.study import Materials
-from ovnni.training.job import TrainingContext
+from ovnni.training.context import TrainingContext
 from ovnni.training.plan import TrainingPlan, make_plan
 from ovnni.training.scheduler import train
 from ovnni.training.watcher import Watcher
